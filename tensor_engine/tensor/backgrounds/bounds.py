@@ -61,7 +61,9 @@ def classes(fill: np.generic, values: Array) -> Array:
 
 @dataclass
 class Summary:
-    """The classes and the magnitudes of a node's cells, as found by one reading of the node."""
+    """Statistics of a node's cells: the count and range of each kind of value (zero, NaN, ...), and their
+    magnitudes.
+    """
 
     #: For each class that occurs, how many cells it has, and their bounds if they have an order.
     counts: dict[int, int]
@@ -118,7 +120,10 @@ def _is_monotonic(part: Call, inputs: list[Interval]) -> bool:
 
 
 def _chosen(part: Call, inputs: list[Interval | None]) -> Interval | None:
-    """Return the bounds of ``np.where`` if its condition is the same throughout."""
+    """Return the range of values of the ``np.where`` call `part`, given the ranges of its `inputs`.
+
+    Return None if the condition may be both true and false, or if a range that is needed is not known.
+    """
     rest, fixed = iter(inputs), part.function.fixed
     condition, *choices = (Interval(fixed[at], fixed[at]) if at in fixed else next(rest) for at in range(3))
     if condition is None or not (condition.is_single or condition.low > 0 or condition.high < 0):
@@ -149,7 +154,11 @@ def _interval_of_call(part: Call, given: list[Interval | None]) -> Interval | No
 
 
 def regions(formula: Formula, summaries: Mapping[Node, Summary], limit: int) -> Regions | None:
-    """Return the bounds of a formula for each combination of its terms' classes, or None if those are over `limit`."""
+    """Return the range of a formula's values for each combination of the classes of its leaves' values.
+
+    A class is a kind of value, such as zero, positive or NaN, and `summaries` lists those of each leaf. Return None if
+    there are more than `limit` combinations.
+    """
     if math.prod(len(summary.intervals) for summary in summaries.values()) > limit:
         return None
     return {
@@ -161,7 +170,7 @@ def regions(formula: Formula, summaries: Mapping[Node, Summary], limit: int) -> 
 
 
 def only_value(found: Regions | None) -> Any:
-    """Return the value that a formula has in all of its regions, or None if it may have several."""
+    """Return the one value that all the ranges in `found` consist of, or None if they allow several or are unknown."""
     bounds = list(found.values()) if found else [None]
     if not (first := bounds[0]) or not all(each and each.is_only(first.low) for each in bounds):
         return None

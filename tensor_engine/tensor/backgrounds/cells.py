@@ -45,7 +45,10 @@ def pattern_of(node: Node) -> Node:
 
 
 class LookedUp(NamedTuple):
-    """An operand of `at_entries` that adds no entries. The leaves of a `Call` must all be nodes."""
+    """Marks a formula as an operand that is only evaluated at another operand's entries, and adds none of its own.
+
+    If the formula is a `Call`, its leaves must all be nodes.
+    """
 
     formula: Formula
 
@@ -55,10 +58,11 @@ def _moved_back(function: Bound, place: int, first: Array, *others: Array) -> Ar
 
 
 def at_entries(function: Callable[..., Any], arguments: Sequence[Any]) -> Node:
-    """Return the node of a function's values at the entries of the first node among its arguments.
+    """Apply an elementwise function only at the cells that the first node among `arguments` stores.
 
-    Other nodes have the same shape and store no other cells. The remaining arguments are `LookedUp`, or numbers. The
-    steps are those that `map_stored` makes, and the fill value of the result is zero.
+    Return a node with those entries and a fill value of zero. Any other nodes must have the same shape and store no
+    other cells. The remaining arguments are numbers, or formulas wrapped in `LookedUp`. The steps are those that
+    `map_stored` makes.
     """
     fixed = {place: each for place, each in enumerate(arguments) if not isinstance(each, Node | LookedUp)}
     bound, steps = Bound(function, fixed), StepList()
@@ -116,7 +120,10 @@ def formula_at(pattern: Node, formula: Formula) -> Node:
 
 
 def cells_at(pattern: Node, cells: Cells) -> Node:
-    """Return the values of `cells` at the entries of `pattern`, which must store every cell that `cells` stores."""
+    """Return a node that stores the same cells as `pattern`, with the values that the tensor `cells` has there.
+
+    `pattern` must store every cell that `cells` stores.
+    """
     if not cells.entries.max_entries:
         return formula_at(pattern, cells.unstored)
     if cells.background is None:

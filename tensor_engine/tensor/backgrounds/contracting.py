@@ -29,7 +29,10 @@ _MAX_SPREAD = 2**26  # Beyond this ratio of a factor's greatest to its typical v
 
 
 class Split(NamedTuple):
-    """A tensor written as a sum of `excess`, a node with a fill value of zero, and some `products` in every cell."""
+    """A tensor written as the sum of a sparse node, `excess`, and of `products` of broadcast factors.
+
+    The excess has a fill value of zero. The products are added in every cell, whether it is stored or not.
+    """
 
     excess: Node
     products: Sequence[Product] = ()
@@ -38,10 +41,11 @@ class Split(NamedTuple):
 
 
 def split(node: Node, operands: Operands, dtype: np.dtype[Any], *, is_streamed: bool, separates: bool = True) -> Split:
-    """Split a node, which may be deferred, into a sparse excess of type `dtype` and the products of its background.
+    """Write a node as a sparse node of `dtype` plus a sum of products of broadcast factors, and return both parts.
 
-    A background that cannot be separated becomes part of the excess. That raises BudgetError if it has too many cells
-    to store, unless the excess `is_streamed`.
+    The products give the values of the unstored cells, and the sparse node has what the entries differ from them by. If
+    the unstored cells have no such form, or `separates` is False, the sparse node stores those that are not zero. That
+    raises BudgetError if they are too many, unless `is_streamed` says that the caller will not keep them.
     """
     cells = simplified(cells_of([node], operands)[0], operands)
     if cells.background is None and cells.entries.fill == 0:
@@ -61,7 +65,10 @@ def split(node: Node, operands: Operands, dtype: np.dtype[Any], *, is_streamed: 
 
 
 def _on_output(term: Node, labels: str, output: str) -> Node:
-    """Give a term the axes of the output. Any axis of the term that the output lacks must have length 1."""
+    """Transpose and reshape a node with the einsum subscripts `labels` so that it broadcasts against `output`.
+
+    Any axis of the node that the subscripts `output` lack must have length 1.
+    """
     kept = [labels.index(label) for label in output if label in labels]
     turned = transpose(term, [*kept, *(axis for axis in term.row_major if axis not in kept)])
     return reshape(turned, [term.shape[labels.index(label)] if label in labels else 1 for label in output] or [1])
@@ -70,7 +77,11 @@ def _on_output(term: Node, labels: str, output: str) -> Node:
 def _contracted_product(
     product: Product, shape: Sequence[int], inputs: Sequence[str], output: str, others: Sequence[Any], engine: Engine
 ) -> Formula | None:
-    """Contract a product of `shape`, labelled by ``inputs[0]``, with `others`. Return None if that is not finite."""
+    """Compute an einsum whose first operand is a product of broadcast factors, without expanding it to its `shape`.
+
+    `others` are the remaining operands, and `inputs` and `output` are the subscripts. Return the result as a formula,
+    or None if a dense result is not finite.
+    """
     labels, dtype = inputs[0], product.scale.dtype
     summed = [axis for axis, label in enumerate(labels) if label not in output]
     inner = [factor for factor in product.factors if any(factor.shape[axis] > 1 for axis in summed)]
@@ -115,7 +126,10 @@ class _Adding:
 def _with_added(
     added: Formula, inputs: Sequence[str], output: str, given: Sequence[Any], operands: Operands, out: Any, dtype: Any
 ) -> Any:
-    """Return a contraction of `dtype`, with a formula of the output's axes added to it."""
+    """Return the einsum of the `given` operands plus the formula `added`, which broadcasts to the result.
+
+    `inputs` and `output` are the subscripts. The result has the type `dtype`, and is written to `out` if that is given.
+    """
     engine, terms = operands.engine, operands.terms(added)
     if out is not None and output:
         given = [copied_if_small(each) if isinstance(each, Source) else each for each in given]
@@ -142,7 +156,11 @@ def _with_added(
 def contract(
     inputs: Sequence[str], output: str, given: Sequence[Any], engine: Engine, out: Any = None, wanted: Any = None
 ) -> Any:
-    """Contract operands that may be deferred, and return a node, an array or a scalar, as `einsum.contract` does."""
+    """Compute the einsum of the `given` nodes and arrays, and return a node, an array or a scalar.
+
+    `inputs` and `output` are the subscripts, and `wanted` is the result's type or None. Unlike `einsum.contract`, this
+    accepts deferred nodes, whose unstored cells follow a formula.
+    """
     place = next((at for at, each in enumerate(given) if isinstance(each, Node) and each.is_deferred), None)
     if place is None:
         return einsum.contract(inputs, output, given, engine, out, wanted)

@@ -48,7 +48,10 @@ def _best_position(ufunc: np.ufunc, *columns: Array) -> Array:
 
 
 class Extremes:
-    """Finds the minima or maxima of cells with a background. A method returns None if it has no cheap way."""
+    """Finds the minima or maxima along axes of a tensor whose unstored cells follow a formula, or their positions.
+
+    `values` and `positions` return None if they would have to compute every cell.
+    """
 
     def __init__(self, cells: Cells, ufunc: np.ufunc, grouping: Grouping, operands: Operands) -> None:
         self._entries, self._background = cells.entries, operands.terms(cells.unstored)
@@ -61,7 +64,9 @@ class Extremes:
         return mapped(function, given, self._grouping.shape(self._entries.shape), self._operands)
 
     def _stored(self) -> list[Node]:
-        """Return for each result how many of its cells are stored, how many it has, and its best stored value."""
+        """Return three nodes with a value for each reduced fibre: its number of entries, its length, its
+        extreme entry.
+        """
         entries, grouping = self._entries, self._grouping
         return [
             grouping.of_entries(flags(entries), partial(Sum, _INTEGER), "sum"),
@@ -70,14 +75,21 @@ class Extremes:
         ]
 
     def _can_order(self) -> bool:
-        """Return whether one vector decides the order of the background along the one reduced axis."""
+        """Return whether the unstored cells can be ordered along the reduced axis by sorting one vector in memory.
+
+        That needs real values, one reduced axis without groups, and at most one operand that varies along that axis.
+        """
         if len(self._varying) > 1 or len(self._grouping.axes) > 1 or self._grouping.codes is not None:
             return False
         fits = all(len(long_axes(term.shape)) == 1 and self._operands.fit([term] * 8) for term in self._varying)
         return fits and self._entries.dtype.kind != "c"
 
     def _first_unstored(self, descends: bool) -> tuple[Node, Node | None]:
-        """Return the position of each result's first unstored cell in the order of the vector, and its value there."""
+        """Find the unstored cell of each fibre at which the vector that is broadcast along the fibres is least.
+
+        With `descends`, find the one at which it is greatest. Return a node of the positions and a node of the vector's
+        values there. If there is no such vector, return the first unstored positions and None.
+        """
         marks, first = flags(self._entries), partial(Position, np.minimum, _INTEGER)
         if not self._varying:
             return self._grouping.of_entries(marks, first, "first unstored cell"), None
@@ -92,7 +104,10 @@ class Extremes:
         return position, value
 
     def _background_at(self, value: Node | None) -> Cells:
-        """Return the background of each result, with `value` substituted for the term that varies within a result."""
+        """Evaluate the formula of the unstored cells once for each reduced fibre, and return the results.
+
+        `value` has a number for each fibre, which stands in for the operand that varies along the reduced axis.
+        """
 
         def of_call(part: Call, inputs: list[Cells]) -> Cells:
             return self._mapped(part.function.function, *part.function.arguments(*inputs))
@@ -100,7 +115,10 @@ class Extremes:
         return fold(self._background, lambda term: Cells(value if value and term in self._varying else term), of_call)
 
     def _is_linear(self) -> bool:
-        """Return whether the background is linear in the vector, so that its extremes are at those of the vector."""
+        """Return whether the formula of the unstored cells is linear in the vector that varies along the reduced axis.
+
+        If so, the formula has its extremes where that vector has.
+        """
         products = separated(self._background, self._operands) or []
         own = [f for product in products for f in product.factors if f.shape[self._grouping.axes[0]] > 1]
         wide = elementwise.cast(self._varying[0], widest(self._background.dtype))

@@ -33,10 +33,10 @@ def _is_of_class(fill: np.generic, number: int, values: Array) -> Array:
 
 
 class Background:
-    """The background of some cells, once its operands are computed.
+    """Analyses the formula of a tensor's unstored cells, and turns it into a fill value and further entries.
 
-    A *region* is the cells in which each term of the formula is of a given class, such as zero or positive. The bounds
-    of the classes often show that the formula has one value in a whole region, however many cells that has.
+    A *region* is the cells in which each operand of the formula has values of a given class, such as zero or positive.
+    The bounds of the classes often show that the formula has one value in a whole region, however many cells that has.
     """
 
     def __init__(self, cells: Cells, operands: Operands) -> None:
@@ -67,7 +67,10 @@ class Background:
         return self.entries.dtype.type(0) if (best == 0).any() else best[0]
 
     def _share(self, numbers: Sequence[int]) -> float:
-        """Return a bound on the share of all cells that a region has."""
+        """Return an upper bound on the fraction of cells in which the formula's operands are of the classes `numbers`.
+
+        There is one number for each operand, which stands for a kind of value such as zero, positive or NaN.
+        """
         least: dict[tuple[int, ...], float] = {}
         for term, number in zip(self._terms, numbers, strict=True):
             share = self._operands.summary(term).counts[number] / term.space.cells
@@ -77,7 +80,9 @@ class Background:
         return math.prod(least.values()) if are_apart else min(least.values())
 
     def _differing_regions(self, fill: Any) -> list[tuple[int, ...]]:
-        """Return the regions in which cells may differ from `fill`."""
+        """Return the combinations of operand classes (zero, positive, ...) for which the formula may not give
+        `fill`.
+        """
         return [key for key, bounds in (self._regions or {}).items() if not (bounds and bounds.is_only(fill))]
 
     def count_differing(self, fill: Any) -> int:
@@ -88,11 +93,14 @@ class Background:
         return min(self._size, math.ceil(share * self._size))
 
     def is_nearly(self, fill: Any) -> bool:
-        """Return whether so few cells differ from `fill` that it is cheap to store them."""
+        """Return whether nearly all unstored cells equal `fill`, so that it is cheap to store the others as entries."""
         return self.count_differing(fill) <= max(FEW_CELLS, self.entries.max_entries // 4)
 
     def _region(self, numbers: Sequence[int]) -> Node:
-        """Return a node that stores the cells of a region."""
+        """Return a node that stores the cells in which the formula's operands are of the classes `numbers`.
+
+        There is one number for each operand, which stands for a kind of value such as zero, positive or NaN.
+        """
         masks: dict[tuple[int, ...], Node] = {}
         for term, number in zip(self._terms, numbers, strict=True):
             if len(self._operands.summary(term).counts) > 1:
@@ -140,9 +148,10 @@ class Background:
         return self._size <= _MAX_TILED and self._operands.fit(self._terms)
 
     def filled(self, fill: Any = None, *, is_checked: bool = True) -> Node:
-        """Return a node with the given fill value, or else the commonest, that also stores the cells that differ.
+        """Return the tensor as a node with one fill value, by storing the unstored cells that differ from that value.
 
-        Raises BudgetError if those would be far more than the entries, unless `is_checked` is False.
+        The fill value is `fill`, or else the commonest unstored value. Raises BudgetError if the cells to add would be
+        far more than the entries, unless `is_checked` is False.
         """
         fill = self.commonest if fill is None else self.entries.dtype.type(fill)
         if not (count := self.count_differing(fill)):
@@ -161,7 +170,11 @@ class Background:
         return with_fill(cells_at(visited, Cells(self.entries, self.formula)), fill)
 
     def streamed(self, fill: Any = None) -> Node:
-        """Return a plain node of these cells for a reader that keeps no entries. It may store every cell."""
+        """Return the tensor as a node with one fill value, for a caller that scans its entries without keeping them.
+
+        The fill value is `fill`, or else the commonest unstored value. If most cells differ from it, the node yields
+        every cell as an entry, computed a tile at a time.
+        """
         fill = self.commonest if fill is None else self.entries.dtype.type(fill)
         if 2 * self.count_differing(fill) > self._size > FEW_CELLS and self._can_tile():
             return Tiled([self.entries, *self._terms], Evaluator.of(self.formula), fill, False, self._size)
@@ -169,7 +182,10 @@ class Background:
 
 
 def simplified(cells: Cells, operands: Operands) -> Cells:
-    """Return the same cells with their operands computed, and with no background if that has only one value."""
+    """Compute the operands of the formula that gives a tensor's unstored cells, and return the equal `Cells`.
+
+    If the formula turns out to have only one value, that becomes the fill value and the formula is dropped.
+    """
     if cells.background is None:
         return cells
     background = Background(cells, operands)
@@ -179,10 +195,10 @@ def simplified(cells: Cells, operands: Operands) -> Cells:
 
 
 def plain(cells: Cells, operands: Operands, fill: Any = None, *, is_checked: bool = True) -> Node:
-    """Return a plain node with the same values as `cells`, and no background.
+    """Convert `cells`, whose unstored cells may follow a formula, to an equal node with a single fill value.
 
-    If `fill` is given, it becomes the fill value, unless that would mean storing one other value in nearly all the
-    cells of a large tensor.
+    Cells that differ from that value become entries. If `fill` is given, it becomes the fill value, unless that would
+    mean storing one other value in nearly all the cells of a large tensor.
     """
     if not cells.entries.space.cells:
         return Empty(cells.entries.shape, cells.entries.fill)

@@ -16,7 +16,7 @@ _T = TypeVar("_T")
 
 
 class Call:
-    """An elementwise function of formulas, which all have the same number of axes."""
+    """An inner node of a formula: an elementwise function applied to `inputs`, which have the same number of axes."""
 
     def __init__(self, function: Bound, inputs: Sequence["Formula"]) -> None:
         self.function, self.inputs = function, tuple(inputs)
@@ -34,7 +34,10 @@ def result_type(function: Bound, operands: Sequence[Any]) -> np.dtype[Any]:
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Call:
-    """Return the formula of a function. Its arguments are formulas and numbers, and at least one is a formula."""
+    """Return a formula that stands for ``function(*arguments)``, without computing it.
+
+    The arguments are formulas and numbers, and at least one is a formula.
+    """
     fixed = {place: each for place, each in enumerate(arguments) if not isinstance(each, Formula)}
     return Call(Bound(function, fixed), [each for each in arguments if isinstance(each, Formula)])
 

@@ -24,9 +24,9 @@ _INTERSECTING = np.multiply, np.logical_and, np.bitwise_and
 
 
 def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine) -> Node:
-    """Apply an elementwise function to nodes, sources and constants, and return the node of the result.
+    """Apply an elementwise function to nodes, dense sources and constants, and return the node of the result.
 
-    The result is deferred if it may have a background.
+    If broadcasting may give the unstored cells different values, that is a `Deferred` node, which is planned later.
     """
     bound, arrays = elementwise.split(function, arguments)
     shape = broadcast_shapes(*(each.shape for each in arrays))
@@ -74,7 +74,11 @@ def _settle(
 
 
 def _as_operand(argument: Any, shape: tuple[int, ...], operands: Operands) -> Any:
-    """Return an argument as `Cells` if it brings entries of the result's shape, and else as a formula or a number."""
+    """Prepare an argument of an elementwise function whose result has `shape`.
+
+    `Cells` of that shape and numbers are returned as they are. Dense arrays, broadcast tensors and formulas without
+    entries are wrapped in `LookedUp`, as they are only read at the entries of the other arguments.
+    """
     if not isinstance(argument, Cells):
         return LookedUp(argument) if isinstance(argument, Source) else argument
     if not argument.entries.max_entries and argument.background is not None:
@@ -83,7 +87,10 @@ def _as_operand(argument: Any, shape: tuple[int, ...], operands: Operands) -> An
 
 
 def _intersects(function: Callable[..., Any], given: Sequence[Any]) -> bool:
-    """Return whether this is a product of entries with a broadcast tensor, whose fill values are both zero."""
+    """Return whether `function` is a product or an "and" of two sparse operands whose fill values are both zero.
+
+    The result then needs entries only where both of the `given` operands have one.
+    """
     nodes = [
         each.formula if isinstance(each, LookedUp) else each.entries
         for each in given
@@ -93,7 +100,10 @@ def _intersects(function: Callable[..., Any], given: Sequence[Any]) -> bool:
 
 
 def mapped(function: Callable[..., Any], arguments: Sequence[Any], shape: tuple[int, ...], operands: Operands) -> Cells:
-    """Apply a function to `Cells`, sources and numbers. The entries and the background are mapped separately."""
+    """Apply an elementwise function to `Cells`, dense sources and numbers, and return the result's `Cells` of `shape`.
+
+    The function is applied separately to the stored entries and to the formulas of the unstored cells.
+    """
     given = [_as_operand(each, shape, operands) for each in arguments]
     whole = [each for each in given if isinstance(each, Cells)]
     if has_union := len({pattern_of(each.entries) for each in whole}) > 1:
@@ -136,7 +146,7 @@ def _overlay(operands: Operands, entries: Cells, background: Cells) -> Cells:
 
 
 def joined(nodes: Sequence[Node], axis: int) -> Node:
-    """Return the concatenation of nodes. If their fill values differ, it has a background."""
+    """Concatenate nodes along an axis. If their fill values differ, each part keeps its own in its unstored cells."""
     first = nodes[0]
     if not any(node.is_deferred for node in nodes) and any(differs(node.fill, first.fill) for node in nodes):
         first = as_background(first)
@@ -144,7 +154,7 @@ def joined(nodes: Sequence[Node], axis: int) -> Node:
 
 
 def as_background(node: Node) -> Node:
-    """Return a deferred node with the cells of a plain one, so that its fill value counts as a constant background."""
+    """Wrap a node in an equal `Deferred` node, so that later steps may give its unstored cells differing values."""
     return Deferred([node], _unchanged, node.shape, node.dtype)
 
 

@@ -27,9 +27,7 @@ _TASK_CELLS = 2**23
 
 @dataclass(frozen=True)
 class Grouping:
-    """Says which cells are reduced into each result: all those along `axes`, or those with one code on a
-    single axis.
-    """
+    """Says which cells a reduction combines: all those along `axes`, or those in one group of `codes` on one axis."""
 
     axes: tuple[int, ...]
     #: For each position of the one axis, its group or else -1. There are `count` groups, none of them empty.
@@ -40,7 +38,11 @@ class Grouping:
         return tuple(self.count if axis in self.axes else size for axis, size in enumerate(shape))
 
     def of_entries(self, node: Node, make: MakeAggregator, label: str) -> Node:
-        """Reduce a node with an aggregator. With codes, its result must not depend on the unstored cells."""
+        """Reduce a node over these axes or groups with the aggregator that `make` builds, and return a node with all
+        axes.
+
+        `label` names the step in `explain`. With groups, the aggregator's result must not depend on the unstored cells.
+        """
         if self.codes is not None:
             return GroupReduce(node, {self.axes[0]: self.codes}, self.shape(node.shape), make, 1, label)
         kept = [axis for axis in node.row_major if axis not in self.axes]
@@ -71,9 +73,10 @@ class NotFiniteError(ArithmeticError):
 
 
 def _are_comparable(peak: float, typical: float, size: float, squares: bool) -> bool:
-    """Return whether values are alike enough for some to be subtracted from the sum of `size` of them.
+    """Return whether some of `size` values can be subtracted from their sum without losing the rest to rounding.
 
-    If the greatest are far above the typical ones, and are subtracted, their rounding errors drown what is left.
+    That is so unless their greatest magnitude, `peak`, is far above the `typical` one. The limit is stricter if their
+    `squares` are summed.
     """
     return bool(peak <= typical * (math.sqrt(1e7 * size) if squares else 1e6 * size))
 
@@ -81,7 +84,11 @@ def _are_comparable(peak: float, typical: float, size: float, squares: bool) -> 
 def _along(
     products: Sequence[Product], shape: Sequence[int], grouping: Grouping, squares: bool, operands: Operands
 ) -> Moments | None:
-    """Return the moments of a sum of products along one axis. Only the factors that have that axis are reduced."""
+    """Return the sum along one axis, and with `squares` the variance, of a sum of products of broadcast factors.
+
+    Only the factors that vary along the axis are read. Return None if their magnitudes differ so much that subtracting
+    from the sum would lose digits.
+    """
     engine, [axis], dtype = operands.engine, grouping.axes, products[0].scale.dtype
     totals, varying = [], []
     for scale, factors in products:
@@ -116,7 +123,11 @@ def _along(
 def _by_factors(
     terms: Formula, shape: Sequence[int], grouping: Grouping, squares: bool, operands: Operands
 ) -> Moments | None:
-    """Return the moments of a formula that is a sum of products, taking one axis at a time."""
+    """Return the sum, and with `squares` the variance, of the formula `terms` over the axes of `grouping`.
+
+    The formula is written as a sum of products, whose factors are reduced separately, one axis at a time. Return None
+    if it has no such form, or if digits would be lost.
+    """
     if not (products := separated(operands.terms(terms), operands)):
         return None
     first = grouping if grouping.codes is not None else Grouping(grouping.axes[-1:])
@@ -133,7 +144,11 @@ def _by_factors(
 
 
 class _Grid(NamedTuple):
-    """A formula on the distinct values of its terms, and for each reduced axis how often each of those occurs."""
+    """What tasks need to sum a formula of vectors: the vectors' distinct values, and how often each occurs.
+
+    The formula is evaluated for each combination of the values in `arrays`, and `weights` has their counts by reduced
+    axis.
+    """
 
     evaluate: Evaluator
     arrays: Sequence[Array]
@@ -145,7 +160,11 @@ class _Grid(NamedTuple):
 
 
 def _tile_sums(get: Callable[[], _Grid], task: Task, keys: range) -> tuple[Array, Array, float]:
-    """Return the weighted sums of the deviations and of their squares, and the greatest magnitude."""
+    """Evaluate a formula at the cells `keys` of the grid that `get` returns, and sum it over the reduced axes.
+
+    Return the weighted sums of the deviations from the grid's `origin`, those of their squares, and the greatest
+    magnitude of any value.
+    """
     grid, peak = get(), 0.0
     sums, squares = np.zeros_like(grid.origin), np.zeros_like(grid.origin)
 
@@ -168,7 +187,11 @@ def _tile_sums(get: Callable[[], _Grid], task: Task, keys: range) -> tuple[Array
 
 
 def _distinct(arrays: Sequence[Array]) -> tuple[Array, Array, Array]:
-    """Return the first position of each distinct tuple of values, the tuple of each position, and their counts."""
+    """Find the distinct rows of the table whose columns are `arrays`.
+
+    Return where each distinct row first occurs, the number of the distinct row at each position, and how often each
+    occurs.
+    """
     codes = np.zeros(arrays[0].size, np.int64)
     for array in arrays:
         values, own = np.unique(array.reshape(-1), return_inverse=True)
@@ -179,7 +202,11 @@ def _distinct(arrays: Sequence[Array]) -> tuple[Array, Array, Array]:
 def _by_tiles(
     terms: Formula, shape: Sequence[int], grouping: Grouping, squares: bool, operands: Operands
 ) -> Moments | None:
-    """Return the moments of any formula of vectors, by computing it once for each distinct tuple of their values."""
+    """Return the sum, and with `squares` the variance, of a formula of broadcast vectors over the axes of `grouping`.
+
+    The formula `terms` is evaluated once for each combination of the vectors' distinct values. Return None for groups,
+    complex values, operands that are not vectors or do not fit in memory, and where digits would be lost.
+    """
     nodes, engine, dtype = leaves(terms), operands.engine, widest(terms.dtype)
     result_bytes = 64 * math.prod(grouping.shape(terms.shape))
     has_vectors = all(len(long_axes(node.shape)) == 1 for node in nodes) and operands.fit(nodes * 4)
@@ -223,9 +250,10 @@ def _by_tiles(
 def moments(
     terms: Formula, shape: Sequence[int], grouping: Grouping, squares: bool, operands: Operands
 ) -> Moments | None:
-    """Return the moments of a formula over the cells of a shape, or None if they cannot be had cheaply and exactly.
+    """Return the sum, and with `squares` the variance, of the formula `terms` over the axes or groups of `grouping`.
 
-    The formula is of the widest type of its kind. Raises NotFiniteError if it is not finite in every cell.
+    The formula is broadcast to `shape`, and must be of the widest type of its kind. Return None if there is no cheap
+    and exact way. Raises NotFiniteError if the formula is not finite in every cell.
     """
     if isinstance(terms, Node) and not operands.summary(terms).is_finite:
         raise NotFiniteError

@@ -17,12 +17,15 @@ from tensor_engine.tensor.backgrounds.operands import Operands, spans_within
 
 
 def _spread(leaf: Node, shape: Sequence[int], axes: Sequence[int]) -> Node:
-    """Broadcast a leaf to `shape` along the given axes only."""
+    """Broadcast a node to the lengths that `shape` has on the given `axes`, and leave its other axes as they are."""
     return broadcast(leaf, [shape[axis] if axis in axes else size for axis, size in enumerate(leaf.shape)])
 
 
 def _reshaped_operand(operand: Sequence[int], old: Sequence[int], new: Sequence[int]) -> list[int] | None:
-    """Return the shape that an operand takes if its tensor is reshaped, or None if it must be broadcast first."""
+    """Return the new shape of a broadcast operand of shape `operand` when its tensor is reshaped from `old` to `new`.
+
+    Return None if the reshape mixes axes that the operand varies along with axes that it is broadcast along.
+    """
     shape, axis, cells_left, varies = [], 0, 1, False
     for size in new:
         while cells_left % size:
@@ -36,7 +39,7 @@ def _reshaped_operand(operand: Sequence[int], old: Sequence[int], new: Sequence[
 
 
 def _picked(node: Pair, leaf: Node) -> Node:
-    """Return a leaf at the points that index arrays give."""
+    """Index the broadcast operand `leaf` with the index arrays that `node` applies to the whole tensor."""
     axes = node.shared[0]
     if all(leaf.shape[axis] == 1 for axis in axes):
         return reshape(leaf, [1 if side else leaf.shape[axis] for side, axis in node.axes])
@@ -90,9 +93,10 @@ def _remade(node: Node, entries: Node) -> Node:
 
 
 def moved(node: Node, cells: Cells, operands: Operands) -> Cells:
-    """Do to `cells` what a node does to its first input.
+    """Apply the selection or rearrangement that `node` stands for to `cells`, its first input, and return the result.
 
-    A `Pair` must pick by index arrays, and a `Relocate` add no cells.
+    Both the entries and the operands of the unstored cells' formula are moved. A `Pair` node must pick by index arrays,
+    and a `Relocate` node must add no cells.
     """
     if cells.background is None or not _can_move(node, cells.background):
         return Cells(_remade(node, plain(cells, operands)))
@@ -110,7 +114,10 @@ def moved(node: Node, cells: Cells, operands: Operands) -> Cells:
 
 
 def _placed(axis: int, span: range, size: int, leaf: Node) -> Node:
-    """Pad a leaf so that it lies at `span` on a longer axis. A leaf that does not vary along the axis is unchanged."""
+    """Pad the node `leaf` along `axis` to the length `size`, so that its cells lie at the positions `span`.
+
+    A node that is only broadcast along that axis is returned unchanged.
+    """
     if leaf.shape[axis] != len(span):
         return leaf
     shapes = ([*leaf.shape[:axis], length, *leaf.shape[axis + 1 :]] for length in (span.start, size - span.stop))
@@ -119,7 +126,7 @@ def _placed(axis: int, span: range, size: int, leaf: Node) -> Node:
 
 
 def concatenated(node: Concatenate, inputs: Sequence[Cells], operands: Operands) -> Cells:
-    """Join cells along an axis. The new background picks, for each position, the background of its part."""
+    """Concatenate the `inputs` as `node` describes, and return `Cells` in which each part keeps its unstored values."""
     axis, size, engine = node.axis, node.shape[node.axis], operands.engine
     parts = [(cells, span) for cells, span in zip(inputs, node.spans, strict=True) if span]
     operands.prepare(cells.background for cells, _ in parts if cells.background is not None)

@@ -26,7 +26,10 @@ _FEW_REGIONS = 16
 
 
 def _is_shared(node: Node) -> bool:
-    """Return whether a node only rearranges an operand that the entries are likely to need whole."""
+    """Return whether it is better to compute a node's first input whole than to compute the node itself.
+
+    That is so if the node only rearranges or picks from that input, which the tensor's entries are likely to need too.
+    """
     if isinstance(node, Select):  # A slice of rows, or one position of an axis, is cheaper to compute by itself.
         has_all_rows = node.shape[0] == node.input.shape[0] and long_axes(node.shape) == long_axes(node.input.shape)
         return has_all_rows or not all(isinstance(span, range) for span in node.spans)
@@ -35,12 +38,12 @@ def _is_shared(node: Node) -> bool:
 
 
 def spans_within(shape: Sequence[int], spans: Sequence[Span]) -> list[Span]:
-    """Return the positions of an operand that are broadcast to `spans`."""
+    """Return the positions to read on each axis of a broadcast operand of `shape`, to cover `spans` of the result."""
     return list(operand_ranges(shape, spans))  # type: ignore[arg-type]
 
 
 class Operands:
-    """A cache of the operands that have been computed for one result, so that each is computed only once."""
+    """A cache of the broadcast operands, such as row totals, that one result needs, so that each is computed once."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -50,7 +53,7 @@ class Operands:
         self._terms: dict[Formula, Formula] = {}
 
     def replaced(self, root: Node) -> Node:
-        """Return a node that reads the computed operands in place of computing them again."""
+        """Return the plan `root` with each node that this cache has computed replaced by a read of its result."""
         made = self._replaced
         for node in walk([root], lambda node: () if node in made else node.inputs):
             if node not in made:
@@ -70,7 +73,9 @@ class Operands:
         return list(map(self.replaced, given))
 
     def node_of(self, leaf: Node | Source) -> Node:
-        """Return a leaf as a node. A dense one is read, and its cells that are not zero are kept."""
+        """Return a formula's operand as a node. A dense source is read once, and its nonzero cells become the
+        entries.
+        """
         if isinstance(leaf, Source) and leaf not in self._computed:
             self._computed[leaf] = as_node(leaf, self.engine)
         return leaf if isinstance(leaf, Node) else self._computed[leaf]
@@ -88,9 +93,9 @@ class Operands:
         self.compute(operands)
 
     def terms(self, formula: Formula) -> Formula:
-        """Return a formula whose leaves are *terms*: nodes that are cheap to read, as their operands are computed.
+        """Compute the operands of a formula, and return an equal formula whose leaves are cheap to read.
 
-        Each part of the formula whose leaves have one shape becomes a single term.
+        Those leaves are called *terms*. Each part of the formula whose leaves have one shape becomes a single term.
         """
         if formula not in self._terms:
             self.prepare([formula])
@@ -137,19 +142,22 @@ class Operands:
         return self._summaries[term]
 
     def fit(self, terms: Iterable[Any]) -> bool:
-        """Return whether all the cells of some terms can be held in memory."""
+        """Return whether the nodes `terms` fit in memory together as dense arrays."""
         nbytes = sum(math.prod(term.shape) * (term.dtype.itemsize + 1) for term in terms)
         return nbytes <= DriverShare.BLOCK.of(self.engine.memory)
 
     def array(self, node: Node) -> Array:
-        """Return all the cells of a small node."""
+        """Compute a small node, and return it as a dense NumPy array."""
         cells = np.full(node.shape, node.fill)
         if node.max_entries:
             fill_array(self.replaced(node), range(node.ndim), cells, self.engine)
         return cells
 
     def values(self, terms: Formula, spans: Sequence[Span]) -> Array:
-        """Return the values of a formula at ascending positions of each axis, as an array that broadcasts to those."""
+        """Evaluate the formula `terms` on the grid of `spans`, which has ascending positions for each axis.
+
+        The returned array has length 1 on the axes that the formula does not vary along.
+        """
         arrays = [self.array(select(term, spans_within(term.shape, spans))) for term in leaves(terms)]
         return Evaluator.of(terms)(*arrays)
 

@@ -48,7 +48,7 @@ class _StoredSquares(Variance):
 
 
 def _total_of_alike(count: Array, stored: Array, size: Array, background: Array) -> Array:
-    """Return the sum of stored values and of `size - count` cells of one background."""
+    """Return the sum of `size` cells, of which `count` add up to `stored` and all the others equal `background`."""
     rest, background = size - count, np.array(background, stored.dtype)
     if stored.dtype.kind == "c":  # Each part is multiplied by itself, so that an infinite one leaves the other alone.
         parts = np.stack(np.broadcast_arrays(rest * background.real, rest * background.imag), -1)
@@ -70,8 +70,10 @@ def _variance_of_numbers(root: bool, ddof: float, dtype: np.dtype[Any], squares:
 
 
 def _squares_of_both(count: Array, total: Array, squares: Array, size: Array, mean: Array, others: Array) -> Array:
-    """Return the squared deviations of stored and unstored cells together. `mean` and `others` describe the
-    unstored.
+    """Return the sum of the squared deviations of `size` cells from their mean, by combining stored and unstored ones.
+
+    The `count` stored cells have the sum `total`, and `squares` about their own mean. The unstored cells have the mean
+    `mean`, and the squared deviations `others` about it.
     """
     rest, gap = size - count, np.where(count > 0, square(total / count - mean), 0)
     return squares + np.where(rest > 0, others + gap * count * (rest / size), 0)
@@ -84,7 +86,11 @@ def _squares_of_alike(count: Array, total: Array, squares: Array, size: Array, b
 
 
 def _squares_of_unalike(*columns: Array) -> Array:
-    """Return the squared deviations of all cells, after removing the background's moments at the stored cells."""
+    """Return the sum of the squared deviations from the mean, for fibres whose unstored cells follow a formula.
+
+    The `columns` are the count, sum and squared deviations of the entries; the sum and squared deviations of the
+    formula at those entries; and the number of all cells, with the formula's sum and variance over them.
+    """
     count, total, squares, hidden_total, hidden_squares, size, whole_total, whole_variance = columns
     rest, whole_mean = size - count, whole_total / size
     gap = np.where(count > 0, hidden_total / count - whole_mean, 0)
@@ -126,7 +132,10 @@ def _nan_where(squares: Array, count: Array) -> Array:
 
 
 class _Reducer:
-    """Reduces cells with a background. A method returns None if it has no way that is both cheap and exact."""
+    """Computes sums, means and other reductions of a tensor whose unstored cells follow a formula.
+
+    A method returns None if it has no way that is both exact and cheaper than computing every cell.
+    """
 
     def __init__(self, shape: tuple[int, ...], grouping: Grouping, operands: Operands) -> None:
         self._shape, self._grouping, self._operands = shape, grouping, operands
@@ -140,7 +149,12 @@ class _Reducer:
         return [self._stored_sum(entries), self._grouping.of_entries(entries, _StoredSquares, "squared deviations")]
 
     def _joined(self, function: Callable[..., Any], stored: Sequence[Node], others: Sequence[Formula]) -> Cells:
-        """Apply a function to reductions of the entries, which all store the same cells, and to other formulas."""
+        """Compute a reduction's result as ``function(*stored, *others)``, cell by cell, and return it as `Cells`.
+
+        `stored` are statistics of each fibre's entries, such as their count and sum. They must all store the same
+        cells, and count as zero for a fibre without entries. `others` are formulas for what else the function needs,
+        such as the length of a fibre and the value of its unstored cells.
+        """
         background = call(function, *(np.array(node.dtype.type(0)) for node in stored), *others)
         if not stored[0].max_entries:
             return Cells(Empty(self._result_shape, background.dtype.type(0)), background)
@@ -154,7 +168,7 @@ class _Reducer:
         return with_fill(cells.entries, cells.entries.dtype.type(0)), self._operands.terms(cells.unstored)
 
     def _is_alike(self, background: Formula) -> bool:
-        """Return whether the unstored cells of each result have one value."""
+        """Return whether `background`, the formula of the unstored cells, is constant along all the reduced axes."""
         return all(background.shape[axis] == 1 for axis in self._grouping.axes)
 
     def _widened(self, background: Formula, dtype: np.dtype[Any]) -> Formula:
@@ -165,7 +179,9 @@ class _Reducer:
         return self.total(Cells(at_entries(np.logical_not, [flags(entries)]), call(test, background)))
 
     def total(self, cells: Cells) -> Cells | None:
-        """Return the sums, in the widest type of their kind."""
+        """Return the sums of `cells` over the reduced axes, in the widest type of their kind, or None if that is
+        costly.
+        """
         (entries, background), dtype = self._split(cells), widest(cells.entries.dtype)
         if self._is_alike(background):
             size = self._grouping.sizes(self._shape, _INTEGER if dtype.kind == "i" else _FLOAT, self._operands.engine)
@@ -186,7 +202,7 @@ class _Reducer:
         return self._joined(np.add, [self._stored_sum(excess)], [whole.total])
 
     def squares(self, cells: Cells) -> Cells | None:
-        """Return the sums of the squared deviations from the means."""
+        """Return the sums of the squared deviations from the mean over the reduced axes, or None if that is costly."""
         entries, background = self._split(cells)
         entries = entries if entries.dtype.kind in "fc" else elementwise.cast(entries, _FLOAT)
         stored = [self._stored_sum(flags(entries)), *self._stored_moments(entries)]
@@ -240,7 +256,10 @@ class _Reducer:
         return self._joined(partial(_product_of_alike, dtype), [counts, stored], [size, background])
 
     def extreme(self, cells: Cells, make: MakeAggregator, ufunc: np.ufunc) -> Cells | None:
-        """Return the extremes. Over several axes they are taken in two rounds, the first over those that are cheap."""
+        """Return the minima or maxima of `cells`, as `ufunc` says, over the reduced axes, or None if that is costly.
+
+        Axes along which the unstored cells are constant are reduced first. `make` builds the aggregator for the rest.
+        """
         axes, background = self._grouping.axes, self._split(cells)[1]
         first = tuple(axis for axis in axes if background.shape[axis] == 1) or axes[-1:]
         if first == axes:
@@ -251,7 +270,10 @@ class _Reducer:
         return found and _settle(reduce_plain, make, rest, self._operands, found)
 
     def reduced(self, cells: Cells, make: MakeAggregator) -> Cells | None:
-        """Reduce the cells as the aggregator of `make` would. It is recognised by its class and its bound options."""
+        """Return the reduction of `cells` that the aggregator factory `make` stands for, such as a sum or a variance.
+
+        `make` is recognised as a `partial` of an aggregator class. Return None if it is unknown or has no cheap way.
+        """
         kind, options = (make.func, make.args) if isinstance(make, partial) else (None, ())
         if kind is Sum and widest(options[0]) == widest(cells.entries.dtype):
             total = self.total(cells)
@@ -289,9 +311,11 @@ def _settle(
 
 
 def reduced(node: Node, reduce_plain: Callable[[Node], Node], make: MakeAggregator, grouping: Grouping | None) -> Node:
-    """Return ``reduce_plain(node)``, which reduces with the aggregator of `make`, for a node that may be deferred.
+    """Return the node of a reduction of `node`, whose unstored cells may follow a formula. It keeps all axes.
 
-    The result keeps all axes. Without a `grouping` that describes the reduction, a background is computed by tiles.
+    `reduce_plain` does the reduction for a node with a single fill value. `make`, its aggregator factory, and
+    `grouping`, its axes or groups, let the formula be reduced directly. Without a `grouping`, every cell may have to be
+    computed.
     """
     if not node.is_deferred:
         return reduce_plain(node)

@@ -19,7 +19,7 @@ _MAX_PRODUCTS = 32
 
 
 class Product(NamedTuple):
-    """A number times some terms, no two of which have the same shape."""
+    """The number `scale` times some `factors`, which are nodes of different shapes that broadcast together."""
 
     scale: Any
     factors: tuple[Node, ...] = ()
@@ -38,7 +38,10 @@ def _times(left: Product, right: Product, engine: Engine) -> Product:
 
 
 class _Separator:
-    """Separates a formula with factors of one `dtype`, which is the widest of its kind."""
+    """Rewrites each step of a formula as a sum of products of its operands, or as None if it has no such form.
+
+    All factors are cast to `dtype`, which is the widest of its kind.
+    """
 
     def __init__(self, dtype: np.dtype[Any], engine: Engine) -> None:
         self._dtype, self._engine, self._one = dtype, engine, dtype.type(1)
@@ -54,7 +57,10 @@ class _Separator:
         return [_times(first, second, self._engine) for first in left for second in right]
 
     def _added(self, products: list[Product]) -> Products:
-        """Return a sum of products, merging those whose only factor has the same shape so that the sum stays short."""
+        """Shorten a sum of products by merging the constants, and the products whose only factors have the same shape.
+
+        Return the remaining products, or None if they are still too many.
+        """
         found: dict[object, Product] = {}
         for number, product in enumerate(products):
             key = tuple(factor.shape for factor in product.factors) if len(product.factors) < 2 else number
@@ -76,7 +82,11 @@ class _Separator:
         return Product(1 / product.scale, tuple(factors))
 
     def _chosen(self, condition: Node, chosen: list[Product], other: list[Product]) -> Products:
-        """Separate ``np.where``. A single factor of the condition's shape may be NaN where it is not chosen."""
+        """Return ``np.where(condition, chosen, other)`` as a sum of products, or None if that has too many.
+
+        `chosen` and `other` are sums of products too. A factor of the condition's shape is set to zero where it is not
+        chosen, so it may be NaN there.
+        """
         found = []
         for products, is_chosen in (chosen, True), (other, False):
             for product in products:
@@ -115,7 +125,10 @@ class _Separator:
 
 
 def separated(terms: Formula, operands: Operands) -> Products:
-    """Return a formula of terms as a sum of products of finite factors, or None if it is not known to be one."""
+    """Rewrite the formula `terms` as a sum of products of broadcast factors, and return the list of those products.
+
+    Return None if no such form is found, if a factor is not finite, or if the formula may overflow.
+    """
     separator = _Separator(dtype := widest(terms.dtype), operands.engine)
     with np.errstate(all="ignore"):
         products = fold(terms, separator.leaf, separator.call)

@@ -21,9 +21,10 @@ def _known_cells(node: Node, operands: Operands) -> Cells | None:
 
 
 def _before_selection(node: Select, cells: Cells, operands: Operands) -> Cells:
-    """Return the cells that a selection is taken from. If it needs their operands whole, those are computed and kept.
+    """Return `cells`, the input of the selection `node`, with its broadcast operands computed if all are needed whole.
 
-    One column after another of a tensor that is scaled by its row totals then costs the totals only once.
+    They are then cached on the input node. Taking one column after another of a tensor that is scaled by its row totals
+    thus computes the totals only once.
     """
     whole, cut = node.input, [axis for axis in node.row_major if node.shape[axis] < node.input.shape[axis]]
     if not isinstance(whole, Deferred) or cells.background is None:
@@ -38,7 +39,10 @@ def _before_selection(node: Select, cells: Cells, operands: Operands) -> Cells:
 
 
 def cells_of(roots: Sequence[Node], operands: Operands) -> list[Cells]:
-    """Return the cells of nodes, which may be deferred. Only operands that decide a plan are computed."""
+    """Return `Cells` for each of the nodes `roots`: a node of its entries, and a formula for its unstored cells.
+
+    A broadcast operand is computed only if its values decide the plan.
+    """
     found: dict[Node, Cells] = {}
     known = cache(partial(_known_cells, operands=operands))  # Another thread may settle the same nodes meanwhile.
     for node in walk(roots, lambda node: node.inputs if node.is_deferred and not known(node) else ()):
@@ -63,7 +67,10 @@ def cells_of(roots: Sequence[Node], operands: Operands) -> list[Cells]:
 
 
 def finished(node: Node, original: Node, operands: Operands) -> Node:
-    """Return `node` reading the computed operands, with the history of the `original` node that it stands for."""
+    """Return a copy of `node` that can replace the deferred node `original`, whose history it takes.
+
+    The copy reads the results in the cache `operands` instead of computing them again.
+    """
     node = copy.copy(operands.replaced(node))
     node.is_settled = True
     if not isinstance(node, Read):
@@ -72,9 +79,10 @@ def finished(node: Node, original: Node, operands: Operands) -> Node:
 
 
 def settled(node: Node, engine: Engine, fill: Any = None, *, is_checked: bool = True) -> Node:
-    """Return a plain node with the same cells. If they have a background, its fill value is `fill` or the commonest.
+    """Convert a deferred node, whose unstored cells may differ, to an equal node with a single fill value.
 
-    Raises BudgetError if the node would have far too many entries, unless `is_checked` is False.
+    That is `fill` or else the commonest unstored value, and cells that differ from it become entries. Raises
+    BudgetError if they would be far too many, unless `is_checked` is False. Any other node is returned as it is.
     """
     if not node.is_deferred:
         return node
@@ -83,7 +91,7 @@ def settled(node: Node, engine: Engine, fill: Any = None, *, is_checked: bool = 
 
 
 def refilled_with(node: Node, fill: Any, engine: Engine) -> Node:
-    """Return a plain node with the cells of a deferred one and this fill value, even if no unstored cell has it."""
+    """Convert a deferred node to an equal node with the fill value `fill`, by storing the cells that differ from it."""
     operands = Operands(engine)
     return finished(Background(cells_of([node], operands)[0], operands).filled(fill), node, operands)
 
@@ -100,7 +108,11 @@ def looked_up_at(entries: Node, node: Node, engine: Engine) -> Node:
 
 
 def streamed(node: Node, engine: Engine) -> Node:
-    """Return a plain node with the same cells, for a reader that keeps none of them. It may store every cell."""
+    """Convert a deferred node, whose unstored cells may differ, to an equal node with a single fill value.
+
+    The result may yield every cell as an entry, a tile at a time. It is therefore for callers that scan the entries
+    without keeping them. A node that is not deferred is returned as it is.
+    """
     if not node.is_deferred:
         return node
     operands = Operands(engine)
@@ -112,7 +124,10 @@ def _known(background: Formula, operands: Operands, entries: Cells) -> Cells:
 
 
 def deferred_node(cells: Cells, original: Node) -> Node:
-    """Wrap settled cells in a node, which is deferred if they have a background."""
+    """Return a node that stands for `cells`: their entries alone, or a `Deferred` node if they have a formula too.
+
+    A `Deferred` node takes the history of the node `original`.
+    """
     if cells.background is None:
         return cells.entries
     node = Deferred([cells.entries], partial(_known, cells.background), cells.entries.shape, cells.entries.dtype)
@@ -121,7 +136,10 @@ def deferred_node(cells: Cells, original: Node) -> Node:
 
 
 def persisted(nodes: Sequence[Node], engine: Engine) -> list[Node]:
-    """Compute nodes together. A background is kept as a formula, unless it is zero in nearly all cells."""
+    """Compute nodes together into memory or scratch space, and return the nodes that read the results.
+
+    Unstored cells that follow a formula are kept as that formula, unless nearly all of them are zero.
+    """
     operands = Operands(engine)
     found = cells_of(nodes, operands)
     operands.prepare(cells.background for cells in found if cells.background is not None)
