@@ -101,7 +101,7 @@ def measure(contender: Contender, warm_up: Any, data: Any) -> Measurement:
 
 def spread(times: Sequence[float]) -> str:
     """Format the median and the range of some times, as docs/performance.md gives them."""
-    digits = 1 if min(times) >= 10 else 2
+    digits = 1 if min(times) >= 10 else 2 if min(times) >= 0.2 else 3
     return "{:.{n}f} ({:.{n}f}-{:.{n}f})".format(statistics.median(times), min(times), max(times), n=digits)
 
 
