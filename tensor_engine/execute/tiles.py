@@ -11,11 +11,12 @@ import numpy as np
 
 from tensor_engine.kernels import FRAME, LazyModule, address_of
 from tensor_engine.model import MAX_TILES, Array, Block, Tile, TileProgram, Untraceable, fits_a_tile, for_loop
-from tensor_engine.runtime import Task
+from tensor_engine.runtime import Task, TaskShare
 from tensor_engine.store import Packed, Scan, Transform, frame_unpacker, unpacked_type
 
 Receiver = TypeVar("Receiver")
 
+_OUTPUT_LENGTH = 2**18  # Outputs of fewer entries would leave more of the time to Python.
 _kernels = LazyModule("tensor_engine.kernels.tiles")
 
 
@@ -144,7 +145,8 @@ class TileRunner(Generic[Receiver]):
             entries = Block(*map(for_loop, entries.arrays))
             self._cursor[:] = 0, len(entries)
             self._arrays[:, 0] = list(map(address_of, entries.arrays))
-        length = self._task.batch(4 * sum(output.entry_bytes for output in self._outputs))
+        entry_bytes = max(1, sum(output.entry_bytes for output in self._outputs))
+        length = min(_OUTPUT_LENGTH, TaskShare.BATCH.of(self._task.memory) // (4 * entry_bytes))
         while self._cursor[0] < self._cursor[1]:
             self._task.checkpoint()
             for output in self._outputs:

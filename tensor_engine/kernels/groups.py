@@ -7,17 +7,21 @@ from tensor_engine.kernels.jit import kernel
 
 
 @kernel
+def sum_number_groups(numbers: Array, starts: Array, totals: Array) -> None:
+    """Write the sum of the numbers from each start to the next. An unrolled loop would only slow short groups down."""
+    for group in range(len(starts)):
+        start = starts[group]
+        stop = starts[group + 1] if group + 1 < len(starts) else len(numbers)
+        total = numbers[uint64(start)]
+        while start + 1 < stop:
+            start += 1
+            total += numbers[uint64(start)]
+        totals[group] = total
+
+
+@kernel
 def sum_groups(rows: Array, starts: Array, totals: Array) -> None:
-    if rows.shape[1] == 1:  # This is the usual case, whose short groups an unrolled loop would only slow down.
-        for group in range(len(starts)):
-            start = starts[group]
-            stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
-            total = rows[uint64(start), 0]
-            while start + 1 < stop:
-                start += 1
-                total += rows[uint64(start), 0]
-            totals[group, 0] = total
-        return
+    """Write the sum of the rows from each start to the next."""
     for group in range(len(starts)):
         start = starts[group]
         stop = starts[group + 1] if group + 1 < len(starts) else len(rows)

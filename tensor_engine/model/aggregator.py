@@ -229,7 +229,11 @@ def group_lengths(block: Block, starts: Array) -> Array:
 def sum_groups(column: Array, starts: Array) -> Array:
     """Return the sum of each group of rows of an int64, float64 or complex128 column."""
     totals = np.empty((len(starts), *column.shape[1:]), column.dtype)
-    _kernels.sum_groups(_real_rows(np.ascontiguousarray(column)), starts, _real_rows(totals))
+    rows, sums = _real_rows(np.ascontiguousarray(column)), _real_rows(totals)
+    if rows.shape[1] == 1:
+        _kernels.sum_number_groups(rows.reshape(-1), starts, sums.reshape(-1))
+    else:
+        _kernels.sum_groups(rows, starts, sums)
     return totals
 
 

@@ -17,7 +17,8 @@ _kernels = LazyModule("tensor_engine.kernels.order")
 _tiles = LazyModule("tensor_engine.kernels.tiles")
 _radix = LazyModule("tensor_engine.kernels.radix")
 
-_RADIX_LEAST = 2**13
+# For fewer keys, the radix sort saves a tenth of a millisecond at most, and a small job would wait for it to compile.
+_RADIX_LEAST = 2**15
 _SAMPLE = 128
 _BITMAP_BITS = 2**23  # A larger bitmap would not stay in the cache.
 _DIGIT_BITS = 11  # This many leading bits of a key choose its bucket.

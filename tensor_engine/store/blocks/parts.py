@@ -17,7 +17,7 @@ from tensor_engine.store.blocks.codec import Chunks
 from tensor_engine.store.blocks.layout import PartLayout
 
 # This much is decoded at once. Less would spend its time in Python, and more would not fit in the cache.
-_DECODED_BYTES = 2**20
+_DECODED_BYTES = 2**21
 # `first_keys` makes stretches of several blocks this many times shorter than asked, so that tasks come out even.
 _FINER = 4
 

@@ -21,7 +21,7 @@ from tensor_engine.store.manifest import PART_FORMAT
 
 _BLOCK_ENTRIES = 2**15
 _BLOCK_BYTES = 2**19
-_BATCH_ENTRIES = 2**19  # This many are encoded at once, so that Python takes little of the time.
+_BATCH_ENTRIES = 2**20  # This many are encoded at once, so that Python takes little of the time.
 _PART_BLOCKS = 512  # This limit keeps a part's index small enough to read for the sake of one block.
 _PART_OVERHEAD = 600  # The Python objects of a part in memory take about this many bytes.
 
