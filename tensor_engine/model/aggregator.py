@@ -22,13 +22,13 @@ _totals = LazyModule("tensor_engine.kernels.totals")
 
 @dataclass(frozen=True)
 class ReducedCells:
-    """The cells behind each result of a reduction. There are `size` of them, and the unstored ones hold `fill`."""
+    """Describes the input cells that a reduction turns into one result: their number, and their fill value."""
 
     fill: np.generic
     size: int
 
     def unstored(self, stored: Array) -> Array:
-        """Return the number of unstored cells for each number of stored ones, as floats, since it may exceed int64."""
+        """Return ``size - stored``, the number of unstored cells, as floats, since it may exceed int64."""
         return (float(self.size) if self.size.bit_length() <= 1023 else np.inf) - stored
 
     def unstored_exponents(self, stored: Array) -> Array:
@@ -40,12 +40,14 @@ class ReducedCells:
 
 
 class Aggregator(ABC):
-    """Turns the values of a key into one: it lifts them to accumulators, combines those, and finishes the result.
+    """Reduces all the values that share a key to one value, such as their sum or their mean.
 
-    A subclass needs only those three methods. Accumulators may be combined any number of times. The other methods are
-    built on the three, and may be overridden for speed. The blocks of `lift`, `lift_stretches`, `scatter_values` and
-    `scatter_lifted` may hold tiles, which raise if a method does something that a tile program cannot. It is then
-    called again with arrays.
+    `lift` turns each value into an accumulator, which is a partial result. `combine` merges accumulators, any number of
+    times, and `finish` turns them into results. A subclass needs only those three methods. The others are built on
+    them, and may be overridden for speed.
+
+    The blocks of `lift`, `lift_stretches`, `scatter_values` and `scatter_lifted` may hold tiles, which raise if a
+    method does something that a tile program cannot. It is then called again with arrays.
     """
 
     #: The type of the finished values.
@@ -55,31 +57,37 @@ class Aggregator(ABC):
 
     @abstractmethod
     def lift(self, block: Block) -> Block:
-        """Return the same keys with an accumulator for each value. The block must not be changed."""
+        """Return a new block in which each value has become an accumulator: the partial result of that value alone.
+
+        The given block must not be changed.
+        """
 
     @abstractmethod
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
-        """Return the columns with one accumulator for each group of equal keys. The groups begin at `starts`."""
+        """Merge the partial results of each group of equal keys into one, and return their columns.
+
+        The groups begin at the rows `starts` of the block.
+        """
 
     @abstractmethod
     def finish(self, block: Block) -> Block:
-        """Return the same keys with the result of each accumulator."""
+        """Return a block with the same keys, in which each partial result has been turned into the final value."""
 
     def lift_stretches(self, block: Block, keys: Array, edges: Array) -> Block:
-        """Lift a block's values, and combine them into one accumulator for each stretch between two `edges`.
+        """Aggregate each slice ``block[edges[i]:edges[i + 1]]``, and return a block of the partial results.
 
-        `keys` has the key of each stretch.
+        The result of slice i gets the key ``keys[i]``.
         """
         is_single = len(edges) > len(block)
         lifted = self.lift(block)
         return Block(keys, *(lifted.columns if is_single else self.combine(lifted, edges[:-1])))
 
     def totals(self, cells: int) -> list[Array]:
-        """Return the arrays to scatter into, with a row of zeros for each key."""
+        """Return zeroed arrays in which to collect the partial results of `cells` keys, with a row for each key."""
         return [np.zeros((cells, *field.shape), field.dtype) for field in self.fields]
 
     def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
-        """Lift a block's values, and combine each into the row of `totals` that its key names.
+        """Aggregate a block's raw values into `totals`, which are arrays of partial results with a row for each key.
 
         The keys are marked in `seen`, at least those whose totals are all zero. If there is only one total, the keys do
         not matter.
@@ -90,7 +98,10 @@ class Aggregator(ABC):
             self.scatter_lifted(totals, seen, self.lift(block))
 
     def scatter_combined(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
-        """Combine accumulators into `totals`. Unlike with `scatter`, each may already stand for several values."""
+        """Merge a block of partial results into the rows of `totals` that its keys name, and mark those in `seen`.
+
+        Unlike with `scatter`, each partial result may already stand for several values.
+        """
         Aggregator.scatter(self, totals, seen, rows := block.keys.astype(np.intp), block)
         seen[rows] = True
 
@@ -99,9 +110,10 @@ class Aggregator(ABC):
         seen[rows] = True
 
     def scatter(self, totals: Sequence[Array], seen: Array, rows: Array, block: Block) -> None:
-        """Combine newly lifted values in any order into `totals`, which have a row for every key and start as zeros.
+        """Merge a block that `lift` returned into `totals`, which are arrays of partial results, one row per key.
 
-        `rows` are the block's keys as indices, and `seen` tells which keys earlier blocks had.
+        The totals start as zeros, and the block need not be sorted. `rows` are its keys as indices, and `seen` tells
+        which keys earlier blocks had.
         """
         known = np.unique(rows[seen[rows]])
         earlier = Block(known.astype(block.keys.dtype), *(column[known] for column in totals))
@@ -113,7 +125,10 @@ class Aggregator(ABC):
 
 
 def _one_stretch(keys: Any) -> tuple[Any, Any]:
-    """Return the key 0, and the edges of a single stretch that covers all of `keys`."""
+    """Return the arrays ``[0]`` and ``[0, len(keys)]``: the key and the bounds of one group that holds all `keys`.
+
+    If `keys` is a tile, so are the results.
+    """
     if not isinstance(keys, Tile):
         return np.zeros(1, np.uint32), np.array([0, len(keys)])
     found = np.zeros(1, np.int64)
@@ -139,9 +154,9 @@ _EXTREMES: dict[np.ufunc, tuple[bool, bool]] = {
 
 
 class UfuncAggregator(Aggregator):
-    """An aggregator that combines each column by itself with a ufunc, so a subclass only lifts and finishes.
+    """An aggregator whose partial results are merged column by column, each with a ufunc such as `np.add`.
 
-    A column that is added must be of int64, float64 or complex128.
+    A subclass needs only `lift` and `finish`. A column that is added must be of int64, float64 or complex128.
     """
 
     def __init__(self, dtype: np.dtype[Any], columns: Sequence[Column]) -> None:
@@ -156,7 +171,7 @@ class UfuncAggregator(Aggregator):
 
     @property
     def _has_loops(self) -> bool:
-        """Whether compiled loops combine all the columns."""
+        """Whether every column is a scalar sum, minimum or maximum, for which there are compiled loops."""
         return all(
             not field.shape and (ufunc is np.add or (ufunc in _EXTREMES and fits_a_tile(field.dtype)))
             for ufunc, field in zip(self._ufuncs, self.fields, strict=True)
@@ -227,7 +242,7 @@ def group_lengths(block: Block, starts: Array) -> Array:
 
 
 def sum_groups(column: Array, starts: Array) -> Array:
-    """Return the sum of each group of rows of an int64, float64 or complex128 column."""
+    """Return the sum of each group of rows of an int64, float64 or complex128 column. Groups begin at `starts`."""
     totals = np.empty((len(starts), *column.shape[1:]), column.dtype)
     rows, sums = _real_rows(np.ascontiguousarray(column)), _real_rows(totals)
     if rows.shape[1] == 1:

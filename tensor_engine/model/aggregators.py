@@ -265,7 +265,7 @@ class Variance(Aggregator):
 
     @property
     def _is_plain(self) -> bool:
-        """Whether every value counts, and is real."""
+        """Whether the values are real and NaN is not skipped, which allows the faster compiled loops."""
         return not self._skip_nan and self.fields[0] == self.fields[1]
 
     def lift_stretches(self, block: Block, keys: Array, edges: Array) -> Block:
@@ -321,7 +321,7 @@ class Variance(Aggregator):
 
 
 def _beats(ufunc: np.ufunc, values: Any, others: Any) -> Array:
-    """Return whether each of `values` is at least as extreme as the other, by `ufunc`. NaN is the most extreme."""
+    """Return a mask of where `values` win or tie against `others` under `ufunc`, a minimum or maximum. NaN wins."""
     return (values != values) | ((others == others) & (ufunc(values, others) == values))
 
 

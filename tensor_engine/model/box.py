@@ -26,21 +26,19 @@ _MAX_SEPARATE = 2**16  # `key_ranges` looks for gaps among at most this many pos
 
 
 def normalized(span: range) -> range:
-    """Return a range of the same ascending indices, with bounds that are not negative and the smallest
-    possible step.
-    """
+    """Return an ascending range in its canonical form, with no negative bound and the smallest possible step."""
     return range(span[0], span[-1] + 1, span.step if len(span) > 1 else 1) if span else range(0)
 
 
 def below(span: Span, index: int) -> int:
-    """Return how many of the span's indices are smaller than `index`."""
+    """Return how many of the ascending indices in `span` are smaller than `index`."""
     if isinstance(span, range):
         return len(range(span.start, min(index, span.stop), span.step))
     return int(span.searchsorted(index))
 
 
 class Box:
-    """The cells of a space whose index on each axis is in that axis's span."""
+    """A selection of a tensor's cells: the Cartesian product of `spans`, which are ascending indices for each axis."""
 
     def __init__(self, space: KeySpace, spans: Sequence[Span]) -> None:
         self.space, self.spans = space, tuple(spans)
@@ -52,7 +50,7 @@ class Box:
 
     @functools.cached_property
     def cuts(self) -> dict[int, "_Cut"]:
-        """The `_Cut` of each axis that the box covers only in part."""
+        """For each axis that the box covers only in part, the object that finds the entries at its chosen indices."""
         return {
             axis: _Cut(self.space, axis, span)
             for axis, span in enumerate(self.spans)
@@ -77,8 +75,9 @@ class Box:
         return rank
 
     def key(self, rank: int) -> int:
-        """Return the key in the space of the box's cell number `rank`. Past the last cell, return that cell's
-        key + 1.
+        """Return the key, in the whole tensor, of the box's cell number `rank` in row-major order.
+
+        Past the last cell, return that cell's key + 1.
         """
         if self.is_stretch:
             return self.first + min(rank, self.inner.cells)
@@ -87,9 +86,10 @@ class Box:
         return self.space.offset(int(span[i]) for span, i in zip(self.spans, self.inner.point(rank), strict=True))
 
     def key_ranges(self, gap: int, start: int = 0, stop: int | None = None) -> list[tuple[int, int]]:
-        """Return key ranges that hold the cells of the ranks from `start` to `stop`.
+        """Return half-open ranges of the tensor's keys that cover the box's cells number `start` to `stop`.
 
-        Where the box leaves out at least `gap` keys between two positions of its first long axis, a new range begins.
+        A new range begins where the box skips at least `gap` keys between two positions of its first axis that has
+        several.
         """
         stop = self.inner.cells if stop is None else stop
         if start >= stop:
@@ -117,7 +117,10 @@ def within(indices: Array, span: Span) -> Array:
 
 
 class _Cut:
-    """Finds the entries that lie in a non-empty span of one axis, and their places in that span."""
+    """Finds the entries whose index on one axis is among `span`, and the positions of those indices in `span`.
+
+    The indices in `span` ascend, and there is at least one.
+    """
 
     def __init__(self, space: KeySpace, axis: int, span: Span) -> None:
         self._indices, self._span, self.lookup = Projection(space, [axis]), span, None
@@ -140,15 +143,20 @@ class _Cut:
 
 
 def _numbering(source: Box, target: Box) -> dict[int, Array]:
-    """Return the new position of each old one if a move only picks some positions of one axis, and else nothing."""
+    """Return ``{axis: table}`` if moving entries from `source` to `target` only picks positions of one axis.
+
+    The table has the new position of each old one, or -1. In any other case, or if there is no such table, return an
+    empty dict.
+    """
     if source.inner.cells and len(source.cuts) == 1 and source.inner.shape == target.space.shape:
         return {axis: cut.lookup for axis, cut in source.cuts.items() if cut.lookup is not None}
     return {}
 
 
 def move(block: Block, source: Box, target: Box) -> Block:
-    """Return the entries that lie in the box `source`, moved to the same places in `target`, which has the
-    same shape.
+    """Return the block's entries that lie in the selection `source`, with the keys of the matching cells of `target`.
+
+    The two selections must have the same shape.
     """
     if numbering := _numbering(source, target):
         return renumbered(source.space, target.space, numbering, block)
@@ -177,5 +185,5 @@ def move(block: Block, source: Box, target: Box) -> Block:
 
 
 def moving_bytes(source: Box) -> int:
-    """Return the memory that `move` takes for each entry: its coordinates before and after the cut, keys and masks."""
+    """Return the working memory for each entry that `move` takes out of `source`: coordinates, keys and masks."""
     return 16 * source.space.ndim + 48

@@ -9,7 +9,10 @@ _kernels = LazyModule("tensor_engine.kernels.stretches")
 
 
 def split_rows(space: KeySpace, keys: Array, first_row: int, lengths: Array, columns: Array) -> None:
-    """Write each key's column, and add the keys of each row to `lengths`, which starts at `first_row`."""
+    """Convert the sorted `keys` of a matrix to CSR form, in the given arrays.
+
+    `columns` gets each key's column, and the number of keys in row r is added to ``lengths[r - first_row]``.
+    """
     if space.words == 1:
         _kernels.split_rows(
             np.ascontiguousarray(keys), np.uint64(first_row), np.uint64(space.shape[1]), lengths, columns

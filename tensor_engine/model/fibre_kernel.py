@@ -28,7 +28,7 @@ class Fibres(NamedTuple):
     edges: Array
 
     def positions(self) -> Array:
-        """Return each entry's position in a fibre of one axis."""
+        """Return each entry's index on the last axis, for fibres that lie along that axis alone."""
         return fibre_indices(self.space, self.block.keys, self.edges)
 
     def for_entries(self, of_fibres: Array) -> Array:
@@ -36,11 +36,14 @@ class Fibres(NamedTuple):
         return of_fibres.repeat(np.diff(self.edges), axis=0)
 
     def rows(self, results: Array) -> Block:
-        """Return the entries of a result that has a full row of cells for each fibre."""
+        """Return a block with an entry for each cell of `results`, a dense matrix with a row for each fibre."""
         return unfold_rows(self.outer, results.shape[1], Block(self.keys, results))
 
     def keys_at(self, width: int, lengths: Array, positions: Array) -> Array:
-        """Return the keys of a result whose fibres have `width` cells, and `lengths` entries at those `positions`."""
+        """Return the keys of result entries, where each of these fibres becomes one of `width` cells.
+
+        Fibre i gets ``lengths[i]`` entries. `positions` has each entry's index within its fibre.
+        """
         target = KeySpace((*self.outer.shape, width))
         if target.words == 1:
             origins = self.keys.astype(target.dtype) * target.dtype.type(width % 2 ** (8 * target.key_bytes))
@@ -56,7 +59,7 @@ class Fibres(NamedTuple):
 
 
 class Room(NamedTuple):
-    """How many entries a kernel may give in one block, and how many it may keep from one batch to the next."""
+    """Memory limits for an operation along fibres, in entries: for one block of results, and kept between batches."""
 
     results: int
     kept: int
@@ -92,7 +95,10 @@ class FibreKernel(ABC):
 
     @abstractmethod
     def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
-        """Yield the results in order. `batches` is one batch of whole fibres, or the batches of one long fibre."""
+        """Apply the operation, and yield sorted blocks of results within the size limits of `room`.
+
+        `batches` is one batch of whole fibres, or the batches of one long fibre.
+        """
 
     @property
     def result_shape(self) -> tuple[int, ...]:

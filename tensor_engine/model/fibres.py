@@ -24,7 +24,7 @@ def fibre_edges(space: KeySpace, keys: Array) -> Array:
 
 
 def fibre_indices(space: KeySpace, keys: Array, edges: Array) -> Array:
-    """Return each entry's index on the last axis."""
+    """Return the index on the last axis of each sorted key. `edges` has where each row starts among the `keys`."""
     indices = np.empty(len(keys), np.uint32 if space.shape[-1] <= 2**32 else np.uint64)
     if space.words > 1:
         indices[:] = space.decode(keys, by_axis=True)[-1]
@@ -34,8 +34,9 @@ def fibre_indices(space: KeySpace, keys: Array, edges: Array) -> Array:
 
 
 def whole_fibres(blocks: Iterable[Block], length: int) -> Iterator[Block]:
-    """Yield the entries of `blocks` in blocks of whole fibres of `length` cells. Only fibres that were cut
-    are copied.
+    """Yield the entries of sorted `blocks` in blocks that never split a fibre, which is a row of `length` cells.
+
+    Only fibres that were cut are copied.
     """
     waiting: list[Block] = []
     for block in blocks:

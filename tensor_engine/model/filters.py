@@ -29,8 +29,9 @@ def point_hashes(salt: int, coords: Array) -> Array:
 
 
 def in_share(salt: int, fraction: float, is_inside: bool, coords: Array) -> Array:
-    """Return a mask of the points whose hash is in the lowest `fraction` of all hashes. Invert it unless
-    `is_inside`.
+    """Return a mask of the points whose hash is in the lowest `fraction` of all hashes, for a random split.
+
+    `salt` seeds the hash. The mask is inverted unless `is_inside`.
     """
     return (point_hashes(salt, coords) >> np.uint64(1) < np.uint64(int(fraction * 2**63))) == is_inside
 

@@ -12,10 +12,10 @@ _kernels = LazyModule("tensor_engine.kernels.order")
 
 
 def flat_rows(array: Array) -> tuple[Array, Any]:
-    """Return a vector or matrix as kernels take it: its flat elements, and a *width*, whose length is that of a row.
+    """Return a vector or matrix flattened, and a *width*: a dummy sequence whose length is that of a row.
 
-    Short widths are tuples. A tuple's length is part of its type, so kernels are compiled for the usual widths without
-    an inner loop.
+    This is how compiled kernels take keys. Short widths are tuples. A tuple's length is part of its type, so kernels
+    are compiled for the usual widths without an inner loop.
     """
     length = array.shape[1] if array.ndim == 2 else 1
     return array.reshape(-1), (0,) * length if length <= 2 else np.empty(length, np.uint8)
@@ -109,5 +109,5 @@ def differences(keys: Array) -> Array:
 
 
 def accumulate(steps: Array) -> None:
-    """Undo `differences` in place, in a contiguous array."""
+    """Turn delta-encoded keys back into keys, in place, by a running sum. The array must be contiguous."""
     _kernels.accumulate(*flat_rows(steps))

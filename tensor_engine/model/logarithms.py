@@ -27,7 +27,10 @@ _LOOPS: dict[np.ufunc, tuple[bool, int | None, bool, str]] = {
 
 @functools.cache
 def _constants(base: int | None, dtype: np.dtype[Any]) -> Array:
-    """Return the constants of a base, as `kernels/logarithms.py` describes them."""
+    """Return the five constants for logarithms and powers to the `base` b, which is e if it is None.
+
+    They are log_b(2) as a high and a low part, 1 / ln(b) likewise, and ln(b).
+    """
     constants: list[float] = []
     mask = -(2 ** (np.finfo(dtype).nmant // 2 + 1))
     with decimal.localcontext(decimal.Context(prec=40)):
@@ -53,7 +56,7 @@ def _computed(ufunc: np.ufunc, values: Any) -> Any:
 
 
 def vectorized(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return the engine's own form of a ufunc if it has one, and any other function as it is.
+    """Return the engine's faster SIMD version of a logarithm or exponential ufunc, and any other function as it is.
 
     Fill values and entries must both go through this, so that equal cells have equal results to the last bit.
     """

@@ -52,9 +52,10 @@ def _places(method: str, count: Array, q: Array) -> tuple[Array, Array]:
 
 
 def _among_stored(census: Census, places: Array) -> Array:
-    """Turn places among all cells into places among the stored entries, or -1 for the unstored cells.
+    """Convert positions in the sorted order of all a fibre's cells to positions among its sorted stored entries.
 
-    Places above the unstored cells are counted from the end, which is exact however long a fibre is.
+    `places` has a row for each fibre, and `census` has their counts. A position that falls on an unstored cell gives
+    -1. Those above the unstored cells are counted from the end, which is exact however long a fibre is.
     """
     stored, below = census.stored[:, None], census.below[:, None]
     from_end = (stored + census.unstored[:, None] - 1) - places
@@ -101,7 +102,10 @@ class Quantiles(ValueKernel):
         return self.sizes[fibres.outer.decode(fibres.keys, by_axis=True)[-1]].astype(np.float64)
 
     def _between(self, low: Array, high: Array, weight: Array) -> Array:
-        """Interpolate with NumPy's formulas, which decide what becomes of infinities."""
+        """Return the quantiles that lie the fraction `weight` of the way from the values `low` to `high`.
+
+        The formulas are NumPy's, which decide what becomes of infinities. A method that picks a value returns `low`.
+        """
         if self.method in PICKING_METHODS:
             return low.astype(self.dtype)
         low, high = low.astype(np.float64), high.astype(np.float64)
@@ -122,9 +126,10 @@ class Quantiles(ValueKernel):
         return found
 
     def _select_from_tallies(self, batches: Iterator[Fibres], places: Array, dtype: np.dtype[Any]) -> Array:
-        """Return the order codes at some places of each fibre, by counting through its tallies.
+        """Return the values at the sorted positions `places` of each fibre, as order-preserving integer codes.
 
-        Any batches after the first continue the same fibre.
+        The batches hold tallies, which are a fibre's distinct values in order with their counts. Any batches after the
+        first continue the same fibre.
         """
         found, left = np.zeros(places.shape, dtype), places.copy()
         for fibres in batches:

@@ -16,7 +16,7 @@ _kernels = LazyModule("tensor_engine.kernels.order_statistics")
 
 
 def _by_value(fibres: Fibres, codes: Array) -> tuple[Array, Array]:
-    """Return the codes sorted within their fibres, and the entry that each came from."""
+    """Sort `codes`, which has an integer for each entry, within each fibre. Return them, and their old positions."""
     if len(fibres.keys) == 1:
         return stable_order(codes)
     numbers = fibres.for_entries(np.arange(len(fibres.keys), dtype=np.uint64))
@@ -32,9 +32,10 @@ def _by_value(fibres: Fibres, codes: Array) -> tuple[Array, Array]:
 def _ranked(
     kernel: ValueKernel, batches: Iterator[Fibres]
 ) -> Iterator[tuple[Fibres, Census, Values, Array | None, Array]]:
-    """Yield each batch with its census, its sorted values, the entry that each came from, and their ranks.
+    """Rank the values within each fibre, and yield a tuple for each batch.
 
-    Tallies are already sorted, so for them None takes the place of the entries.
+    It has the batch, its fibres' counts of cells, its sorted values, the position that each came from, and their ranks.
+    The positions are None if the batch holds distinct values with their counts, as those are already sorted.
     """
     done = None
     for fibres in batches:
@@ -50,7 +51,10 @@ def _ranked(
 
 @dataclass(frozen=True, eq=False)
 class Ranks(ValueKernel):
-    """Computes the rank of each entry, or of each tally. A NaN makes its whole fibre NaN, unless `skips_nan` is set."""
+    """Computes the rank of each entry's value within its fibre, from 1 on. Ties get their average rank.
+
+    A NaN makes its whole fibre NaN, unless `skips_nan` is set.
+    """
 
     skips_nan: bool
 
@@ -62,7 +66,10 @@ class Ranks(ValueKernel):
         return np.where(fills == fills, (math.prod(self.tallied or self.shape) + 1) / 2, np.nan)
 
     def shifts(self, values: Array, fills: Array) -> Array:
-        """Return how far each entry moves the rank of its fibre's unstored cells from what `of_unstored` gives."""
+        """Return how much each stored value changes the rank that its fibre's unstored cells share.
+
+        That is +0.5 for a value below the fill value in `fills`, -0.5 for one above it, and 0 for an equal one.
+        """
         shifts = (values < fills) - (values != fills) / 2
         return shifts if self.skips_nan else np.where(values == values, shifts, np.nan)
 

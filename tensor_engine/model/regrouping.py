@@ -23,9 +23,10 @@ _kernels = LazyModule("tensor_engine.kernels.regroup")
 
 
 def renumbered(source: KeySpace, target: KeySpace, numbering: Numbering, block: Block) -> Block:
-    """Return a block's entries with their renumbered keys in `target`, leaving out those at dropped positions.
+    """Return a block's entries with their indices on some axes replaced, as keys of `target` in place of `source`.
 
-    The block may hold arrays or tiles.
+    `numbering` maps an axis to each position's new index, where -1 drops the entry, or to an integer by which to
+    divide. The block may hold arrays or tiles.
     """
     if len(numbering) == 1 and max(source.cells, target.cells) < 2**63:
         ((axis, numbers),) = numbering.items()
@@ -61,7 +62,10 @@ def sorted_within(block: Block, width: int) -> Block:
 
 
 def group_sizes(numbers: Array | int, size: int, count: int) -> Callable[[Array], Array]:
-    """Return a function that gives, for each of some new numbers, how many of the axis's `size` positions have it."""
+    """Return a function that maps group numbers to how many of an axis's `size` positions are in those groups.
+
+    `numbers` has each position's group, of which there are `count`, or is the length of consecutive windows.
+    """
     if isinstance(numbers, np.ndarray):
         sizes = np.zeros(count + 1, np.int64)
         np.add.at(sizes, numbers, 1)
@@ -78,7 +82,10 @@ class _Windows:
 
 
 def group_cells(sizes: Sequence[Array]) -> Array:
-    """Multiply the sizes that groups have on each axis. The products are Python integers if int64 may be too short."""
+    """Return each group's number of cells, which is the product of its `sizes` on the axes.
+
+    The products are Python integers if int64 may be too short.
+    """
     fits = math.prod(int(each.max(initial=1)) for each in sizes) < 2**63
     return np.asarray(math.prod(each if fits else each.astype(object) for each in sizes))
 
@@ -90,7 +97,11 @@ def finish_groups(
     sizes: Sequence[tuple[int, Callable[[Array], Array]]],
     block: Block,
 ) -> Block:
-    """Finish the accumulators of groups that differ in size, with an aggregator from `make` for each size."""
+    """Return the final values of a grouped reduction, from a block with a partial result for each group.
+
+    A result depends on its group's number of cells, so `make` builds an aggregator for each such number. `sizes` pairs
+    each reduced axis with a function that gives the groups' lengths along it.
+    """
     coords = space.decode(block.keys, by_axis=True)
     cells = group_cells([size_of(coords[axis]) for axis, size_of in sizes])
     order = np.argsort(cells, kind="stable")

@@ -56,7 +56,7 @@ class Projection:
                 self.ordered_within *= sizes[self._order[place]]
 
     def keys(self, keys: Array) -> Any:
-        """Return the new keys of an array or a tile."""
+        """Return the keys that the given ones, an array or a tile, have on the chosen axes alone."""
         if not self._order:
             return filled_by(_tiles.repeat, keys, self.target.dtype, np.zeros(1, self.target.dtype))
         if self.keeps_order and self.group == 1:
@@ -79,15 +79,18 @@ class Projection:
         return self._joined.encode(*(coords[group] for group in self._order))
 
     def has_long_stretches(self, keys: Array) -> bool:
-        """Return whether the sorted `keys` map to new keys in long stretches of equal ones."""
+        """Return whether projecting the sorted `keys` is known to give long runs of equal keys.
+
+        It is then faster to search for the end of each run than to project every key.
+        """
         if not (self.keeps_order and keys.ndim == 1 and len(keys) and self.group < 2**64):
             return False
         return (keys.item(-1) // self.group - keys.item(0) // self.group + 1) * _LONG_STRETCH <= len(keys)
 
     def stretches(self, keys: Array) -> tuple[Any, Any]:
-        """Return the distinct new keys of the sorted `keys`, and where each one's stretch starts, followed by the end.
+        """Project the sorted `keys`, and return the distinct results and the bounds of their runs.
 
-        The projection must keep the order.
+        The bounds are where each run starts, followed by the number of keys. The projection must keep the order.
         """
         found = np.zeros(1, np.int64)
         new: Any

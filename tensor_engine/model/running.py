@@ -20,7 +20,10 @@ _NO_TABLE = np.zeros(0, np.int64)
 
 
 def _with_stops(batches: Iterator[Fibres], length: int) -> Iterator[tuple[Fibres, int]]:
-    """Yield each batch with the position at which the next one starts, or for the last batch the fibre's length."""
+    """Yield each batch of a fibre with the index on the last axis at which the next batch starts.
+
+    The last batch comes with `length`, the length of a fibre.
+    """
     fibres = next(batches)
     for following in batches:
         yield fibres, following.block.first % length
@@ -37,9 +40,10 @@ def _walk(
     types: tuple[Any, ...],
     *options: Any,
 ) -> Iterator[Block]:
-    """Yield the results for a batch of fibres, calling a compiled kernel until it has written them all.
+    """Run a compiled loop for running sums or rolling windows over `fibres`, and yield blocks of its results.
 
-    `types` has the type that it reads, the type that it writes, and the type of the result.
+    The loop, `kernel`, writes at most `room` results in a call, keeps its position in `state`, and ends at the index
+    `stop`. `types` has the type that it reads, the type that it writes, and the type of the result.
     """
     space, (given, written, final), length = fibres.space, types, fibres.space.shape[-1]
     is_wide = space.words > 1  # Then the kernel writes positions, which are turned into keys afterwards.
@@ -67,7 +71,7 @@ class RunningSum(FibreKernel):
 
     @property
     def is_steady(self) -> bool:
-        """Whether the running sums of the fill value all equal it."""
+        """Whether adding the fill value to itself leaves it unchanged, as with zero, an infinity or NaN."""
         fill: Any = self.fill
         return fill.dtype.kind == "b" or all(part == 0 or not np.isfinite(part) for part in (fill.real, fill.imag))
 
@@ -122,7 +126,10 @@ class RollingStatistic(FibreKernel):
         return self.of_unstored(self.before + 1 + self.after)
 
     def _still_needed(self, fibres: Fibres, place: int, maximum: int) -> Block:
-        """Return the entries of one fibre that lie in the windows from `place` on."""
+        """Return the entries of one fibre that the windows from index `place` on will need.
+
+        Raise BudgetError if there are more than `maximum`.
+        """
         origin = fibres.block.first - fibres.block.first % self.shape[0]
         if len(needed := fibres.block.between(origin + place - self.before, None)) > maximum:
             raise BudgetError(
@@ -132,7 +139,11 @@ class RollingStatistic(FibreKernel):
         return needed.owned()
 
     def _adds_entries(self, fibres: Fibres, room: int) -> bool:
-        """Return whether some whole fibres can take the shortcut for short windows."""
+        """Return whether these fibres can be computed by adding each entry to all its windows, which is faster.
+
+        That needs a sum or mean over short windows, a fill value of zero, no NaN, and `room` for any one fibre's
+        results.
+        """
         return (
             self.statistic in ("sum", "mean")
             and self.fill == 0

@@ -35,7 +35,10 @@ class Semiring:
 
     @property
     def code(self) -> tuple[tuple[int, ...], ...]:
-        """The semiring as kernels take it. The lengths of tuples are part of their type, so each is compiled apart."""
+        """The semiring encoded for compiled kernels: two tuples, whose lengths say which `plus` and `times` it has.
+
+        The lengths of tuples are part of their type, so each semiring is compiled apart.
+        """
         return tuple((0,) * (1 + OPERATIONS.index(each)) for each in (self.plus, self.times))
 
     @property
@@ -71,7 +74,7 @@ class Semiring:
         return dtype.type(greatest if self.plus == "min" else least)
 
     def aggregator(self, dtype: np.dtype[Any], width: int | None = None) -> Aggregator:
-        """Return the aggregator for values of a working type, or for rows of `width` such values."""
+        """Return an aggregator that combines values of `dtype`, or rows of `width` of them, with `plus`."""
         if self == PLUS_TIMES:
             return Sum(dtype) if width is None else RowSum(dtype, width)
         return SemiringSum(self, Field(dtype, () if width is None else (width,)))

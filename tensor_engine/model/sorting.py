@@ -105,7 +105,10 @@ def counting_sort(digits: Array, block: Block) -> tuple[Block, int, Array] | Non
 
 
 def sorted_by_groups(block: Block, group: int) -> Block | None:
-    """Sort a block stably by ordering only its keys divided by `group`. Return None if that is slow or not enough."""
+    """Return a block sorted, if a stable sort by ``key // group`` is enough to put its keys in order.
+
+    Return None if it is not enough, or would be slow.
+    """
     if block.keys.ndim > 1 or not 1 < group <= np.iinfo(block.keys.dtype).max:
         return None
     digits, arrays = block.keys // block.keys.dtype.type(group), list(map(np.ascontiguousarray, block.arrays))
@@ -131,10 +134,11 @@ def look_up(values: Any, places: Any) -> Any:
 
 
 def distribute(arrays: Sequence[Array], targets: Sequence[Array], length: int) -> list[slice]:
-    """Copy the rows of `arrays`, whose first is the keys, into buckets of `targets`. All must be contiguous.
+    """Partition entries by key range: copy the rows of `arrays` into `targets`, and return each bucket's slice.
 
-    The buckets are ascending key ranges of about `length` rows, within which rows keep their order. One may be
-    longer where keys are crowded, but there are two or more unless all keys are equal.
+    The first array is the keys, and all must be contiguous. The buckets are ascending key ranges of about `length`
+    rows, within which rows keep their order. One may be longer where keys are crowded, but there are two or more unless
+    all keys are equal.
     """
     keys = arrays[0]
     maximum = max(min(length, len(keys) - 1), -(-len(keys) // (_BUCKETS // 2)))
@@ -159,9 +163,7 @@ def take(array: Array, rows: Array) -> Array:
 
 
 def inserted(old: Block, new: Block) -> Block:
-    """Merge two sorted, non-empty blocks of distinct keys with values. A key that is in both gets its value
-    from `new`.
-    """
+    """Merge two sorted, non-empty blocks of distinct keys with values. For a key that is in both, `new` wins."""
     given = [np.ascontiguousarray(array) for array in (*old.arrays, new.keys, new.values)]
     keys, values = (np.empty((len(old) + len(new), *each.shape[1:]), each.dtype) for each in old.arrays)
     flat, widths = zip(*map(raw_rows, (*given, keys, values)), strict=True)
@@ -170,8 +172,9 @@ def inserted(old: Block, new: Block) -> Block:
 
 
 def raw_rows(array: Array) -> tuple[Array, Any]:
-    """Return `flat_rows` of an array's bytes, viewed as the widest unsigned type, so that few kernels serve
-    all types.
+    """Return an array's bytes as a flat vector of unsigned integers, and a dummy sequence as long as one row.
+
+    The integers are the widest that divide a row, so that few compiled kernels serve all types.
     """
     return flat_rows(array.reshape(len(array), -1).view(f"u{math.gcd(8, array.nbytes // len(array))}"))
 
@@ -182,9 +185,9 @@ def _extremes(keys: Array) -> tuple[int, int]:
 
 
 def _window(keys: Array, bits: int) -> tuple[int, np.uint64, np.uint64]:
-    """Return how to shorten the keys to their `bits` leading bits that vary.
+    """Return ``(word, shift, base)``, which shorten the keys to numbers of `bits` bits without reversing their order.
 
-    The results are the word and the bit at which to cut a key, and the base to subtract from what is above the cut.
+    A key's number is its bits from bit `shift` of its `word` upward, less `base`.
     """
     low, high = _extremes(keys)
     dropped = max(0, (high - low).bit_length() - bits)

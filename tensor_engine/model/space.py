@@ -129,8 +129,9 @@ class KeySpace:
 
     @cached_property
     def _inverses(self) -> tuple[np.uint64, ...]:
-        """Three numbers for each axis: its size, a rounded-up inverse that is exact below 2**63, and that inverse's
-        shift.
+        """Constants that divide a key below 2**63 exactly by each axis's size, with a product and a shift.
+
+        Each axis has three numbers: its size, its rounded-up inverse, and the shift.
         """
         logs = [(size - 1).bit_length() for size in self.shape]
         axes = [(size, -(-(2 ** (63 + n)) // size), n) for size, n in zip(self.shape, logs, strict=True)]
@@ -138,9 +139,11 @@ class KeySpace:
 
     @cached_property
     def _halves(self) -> tuple[Any, ...] | None:
-        """Constants to divide keys of two words by, if some axis cuts them into two numbers below 2**63.
+        """Constants for decoding keys of two words quickly, by cutting each into two numbers below 2**63.
 
-        The leading 63 bits of a key, times a rounded-down inverse, give a front half that is at most one too low.
+        They are those for the cut, and the `_inverses` of the axes before it and after it. If no axis gives such a cut,
+        this is None. The leading 63 bits of a key, times a rounded-down inverse, give a front half that is at most one
+        too low.
         """
         dropped = (self.cells - 1).bit_length() - 63
         for cut in range(1, self.ndim) if self.words == 2 and self._is_unrolled else ():

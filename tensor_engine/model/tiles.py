@@ -27,7 +27,7 @@ _kernels = LazyModule("tensor_engine.kernels.tiles")
 
 
 class Untraceable(TypeError):
-    """A function does something to a tile that a program cannot do."""
+    """Raised when an operation cannot be recorded as a compiled step, so that it must run on NumPy arrays."""
 
 
 def fits_a_tile(dtype: np.dtype[Any]) -> bool:
@@ -35,7 +35,10 @@ def fits_a_tile(dtype: np.dtype[Any]) -> bool:
 
 
 class TileProgram:
-    """The steps that one task applies to tiles of up to `length` entries, and the memory that they work in."""
+    """A recorded list of compiled steps, which a task runs on one tile after another, and the buffers that they use.
+
+    A tile is a batch of up to `length` entries, which stays in the processor's cache.
+    """
 
     def __init__(self, length: int) -> None:
         assert length <= FRAME
@@ -72,7 +75,7 @@ class TileProgram:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Try to trace the body of a ``with`` statement. If it fails, remove the steps that it added and carry on."""
+        """Record the steps that the body of a ``with`` statement adds. If it raises, drop them and hide the error."""
         count = len(self.steps)
         try:
             with np.errstate(all="ignore"):
@@ -82,7 +85,10 @@ class TileProgram:
 
 
 class Tile(NDArrayOperatorsMixin):
-    """Stands for a column of a block while a function is traced. Its memory is used again once nothing refers to it."""
+    """A placeholder for a column of a block, which records NumPy operations on it as steps of a `TileProgram`.
+
+    Its buffer is used again once nothing refers to it.
+    """
 
     ndim = 1
     #: The shape of an entry once it is taken out of the program.
@@ -117,7 +123,7 @@ class Tile(NDArrayOperatorsMixin):
         return filled_by(_kernels.cast, self, dtype, self)
 
     def as_rows(self) -> "Tile":
-        """Have each entry leave the program as a row of one number."""
+        """Mark this column to be output with the shape ``(n, 1)`` in place of ``(n,)``, and return it."""
         self.row = (1,)
         return self
 
@@ -130,7 +136,10 @@ class Tile(NDArrayOperatorsMixin):
         return kept
 
     def _operand(self, given: Any, dtype: np.dtype[Any]) -> Any:
-        """Return an operand in `dtype`: as a tile with the same entries as this one, or as an array of one constant."""
+        """Convert `given`, an operand of an operation on this tile, to `dtype`. A constant becomes an array of one.
+
+        Raise `Untraceable` unless it is a constant, or a tile with the same entries as this one.
+        """
         if isinstance(given, Tile) and given.count is self.count:
             return given.astype(dtype)
         if isinstance(given, int | float | np.generic) or is_constant(given):
@@ -173,7 +182,10 @@ class Tile(NDArrayOperatorsMixin):
         return operand if isinstance(operand, Tile) else filled_by(_kernels.repeat, self, dtype, operand)
 
     def __pow__(self, exponent: Any) -> Any:
-        """Trace ``**``. For some exponents, NumPy calls ufuncs other than `power`, and its releases differ in which."""
+        """Record ``self ** exponent`` as a step, or raise `Untraceable` if NumPy's result might differ.
+
+        For some exponents, NumPy calls ufuncs other than `power`, and its releases differ in which.
+        """
         if self.dtype.kind == "b" or operator.pow(np.ones(1, self.dtype), exponent).dtype != self.dtype:
             raise Untraceable
         if exponent == 2:
@@ -207,7 +219,10 @@ def new_column(like: Any, dtype: Any) -> Any:
 
 
 def run_loop(loop: Any, like: Any, *arguments: Any) -> None:
-    """Run a loop over as many entries as the array `like` has, or add it to the program of the tile `like`."""
+    """Call a compiled `loop` with the number of entries in `like`, followed by the `arguments`.
+
+    If `like` is a tile and not an array, the call is recorded as a step of its program, and runs later.
+    """
     if isinstance(like, Tile):
         like.program.steps.append(like.program.step_of(loop, like.count, *arguments))
     else:

@@ -35,7 +35,10 @@ class BucketLayout:
 
     @classmethod
     def within(cls, room: int, schema: Schema, group: int, groups: int, longest: int) -> Self | None:
-        """Lay out buckets in `room` bytes, for at most `longest` entries. Returns None if buckets would not pay."""
+        """Return a layout that sorts up to `longest` entries in `room` bytes, or None if buckets would not pay.
+
+        There is a bucket for each of `groups` ranges of `group` consecutive keys.
+        """
         keys, *columns = schema.fields
         if keys.shape or group < 2 or not 0 < group * groups <= 2**63:
             return None
@@ -50,16 +53,19 @@ class BucketLayout:
 
 
 def _record(schema: Schema, group: int) -> tuple[int, int]:
-    """Return the bytes of a word of a record, and its number of words.
+    """Return the word size in bytes, and the number of words, with which a bucket stores one key and its value.
 
-    In a group of at most 2**32 keys, the low half of a key tells it from the others.
+    A bucket covers `group` consecutive keys. If that is at most 2**32, the low half of a key tells it from the others.
     """
     value_bytes = schema.columns[0].nbytes
     return (4, 2) if value_bytes <= 4 and group <= 2**32 else (8, 1 + -(-value_bytes // 8))
 
 
 class GroupBuckets:
-    """Collects entries whose keys ascend within each group, and gives them back sorted."""
+    """Sorts entries by appending each to the bucket for its range of keys, such as a row of a transposed matrix.
+
+    Within each range, the keys must arrive in ascending order.
+    """
 
     def __init__(self, layout: BucketLayout) -> None:
         self._layout = layout

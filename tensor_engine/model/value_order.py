@@ -65,7 +65,10 @@ class Census(NamedTuple):
 
 
 class Values(NamedTuple):
-    """The values of a batch of fibres. `counts` is empty if each code stands for one entry."""
+    """The values of a batch of fibres, as integer `codes` that sort as the values do.
+
+    `counts` says how many entries each code stands for. It is empty if each stands for one.
+    """
 
     codes: Array
     counts: Array
@@ -85,9 +88,7 @@ class ValueKernel(FibreKernel):
 
     @abstractmethod
     def of_unstored(self, fills: Array) -> Array:
-        """Return, for each of `fills`, the value that all results have for a fibre with no entries and that
-        fill value.
-        """
+        """Return the result for a fibre without entries, for each of the fill values `fills`."""
 
     @property
     def result_fill(self) -> np.generic:
@@ -95,7 +96,7 @@ class ValueKernel(FibreKernel):
 
     @property
     def group_count(self) -> int:
-        """The number of groups of positions that are tallied apart."""
+        """The number of groups into which a fibre's positions fall, as in a rank test. Each counts its own values."""
         return 1
 
     def groups_at(self, positions: Array) -> Array:
@@ -111,12 +112,19 @@ class ValueKernel(FibreKernel):
         return self.group_count if self.tallied else super().held
 
     def on_tallies(self) -> Self:
-        """Return the same kernel for the tallies of fibres."""
+        """Return a copy of this kernel whose input is tallies: each fibre's distinct values, with their counts.
+
+        That serves fibres which are too long to hold whole.
+        """
         shape = (*[_HALF] * (_coded_type(self.fill.dtype).itemsize // 4), self.group_count)
         return replace(self, shape=shape, tallied=self.shape)
 
     def tally_coords(self, space: KeySpace, block: Block) -> list[Array]:
-        """Return for entries of `space` the coordinates of their tallies, and then their position on the last axis."""
+        """Return the coordinates by which to sort a block's entries so that each fibre's equal values can be counted.
+
+        The arrays are the indices of the fibre, the value as a sortable code in one or two halves, the position's
+        group, and last the position itself.
+        """
         assert self.tallied
         coords, codes = space.decode(block.keys, by_axis=True), order_codes(block.values)
         halves = [codes] if codes.itemsize == 4 else [codes >> np.uint64(32), codes & np.uint64(_HALF - 1)]
@@ -124,7 +132,7 @@ class ValueKernel(FibreKernel):
         return [*outer, *(half.astype(np.int64) for half in halves), self.groups_at(coords[-1]), coords[-1]]
 
     def values(self, fibres: Fibres) -> Values:
-        """Return the order codes of a batch's entries or tallies. The caller may rearrange the codes."""
+        """Return the values of a batch as integer codes that sort as they do. The caller may rearrange the codes."""
         if not self.tallied:
             return Values(order_codes(fibres.block.values), _ONE_EACH)
         *halves, groups = fibres.space.decode(fibres.block.keys, by_axis=True)[-len(self.shape) :]
@@ -141,12 +149,19 @@ class ValueKernel(FibreKernel):
         return counts
 
     def count_tallies(self, space: KeySpace, outer: Projection, block: Block) -> Block:
-        """Return what some sorted tallies add to the `CENSUS` column of their fibres."""
+        """Return a block with four counts for each fibre: its entries, its NaN, and those below and at its fill value.
+
+        The given block has sorted tallies, which are distinct values with their counts. `outer` maps a key to its
+        fibre.
+        """
         fibres = Fibres(space, block, outer.target, *outer.stretches(block.keys))
         return Block(fibres.keys, self._counted(fibres, self.values(fibres)))
 
     def census(self, fibres: Fibres, values: Values) -> Census:
-        """Return the census of the whole fibres that a batch belongs to."""
+        """Return the counts of cells for each fibre of a batch: unstored, stored, and below and at the fill value.
+
+        They cover whole fibres, even if the batch has only a part of one.
+        """
         counts = fibres.block.columns[-1][fibres.edges[:-1]] if self.tallied else self._counted(fibres, values)
         entries, greatest, below, equal = counts.T.astype(np.float64, order="C")
         fills, unstored = self._fills(fibres), self.lengths(fibres) - entries
