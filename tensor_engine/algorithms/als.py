@@ -38,7 +38,7 @@ class AlsOptions:
 
 @dataclass(frozen=True)
 class State:
-    """All that one iteration hands to the next. An iteration rewrites the factors in place."""
+    """The state of a CP fit between iterations: factors, weights and fits so far. Factors are rewritten in place."""
 
     factors: Factors
     #: The Gram matrix of each factor. After an iteration its columns have unit length, or are zero.
@@ -65,7 +65,10 @@ def _columns(width: int, rows: Array) -> Array:
 
 
 class Data:
-    """The tensor as iterations read it: one scan that is added into arrays, or else a sorted copy for each axis."""
+    """The tensor that a CP fit reads again in each iteration, with the count and the sum of squares of its entries.
+
+    It is either one scan, whose products tasks add into arrays, or a sorted copy for each axis.
+    """
 
     def __init__(self, job: Job, scans: Sequence[Scan], space: KeySpace) -> None:
         self.shape, self._job, self._scans = space.shape, job, scans
@@ -76,9 +79,10 @@ class Data:
             raise ValueError(TOO_SMALL)
 
     def product(self, phase: str, factors: Factors, axis: int, limit: float) -> Array | RowCursor:
-        """Return the MTTKRP for an axis. Its slabs must be taken in order.
+        """Return the MTTKRP for `axis`: the unfolded tensor times the Khatri-Rao product of the other axes' factors.
 
-        If sorted copies are read, their values are clipped to `limit`.
+        Slices of the result's rows must be taken in ascending order. If sorted copies are read, their values are
+        clipped to `limit`. `phase` names the work in progress reports.
         """
         if not self.slices:
             return self._passes.total(phase, partial(mttkrp.product_of, axis, self.shape[axis]), factors)[
@@ -90,7 +94,7 @@ class Data:
         return RowCursor(self.slices[axis].rows(phase, what, factors), factors.rank)
 
     def unfolding(self, axis: int) -> Gram:
-        """Return the `Gram` of the sorted copy whose last axis is `axis`."""
+        """Return a `Gram` for A' A, where A is the tensor unfolded with a column for each position of `axis`."""
         order = rotation(len(self.shape), (axis + 1) % len(self.shape))
         return Gram(self._job, self._scans[order[0]], KeySpace(self.shape[each] for each in order), keeps=False)
 
@@ -109,9 +113,7 @@ def warm_up_limit(data: Data) -> float:
 
 
 def min_value(data: Data) -> float:
-    """Return the small value that stands for zero in a non-negative factor during a fit, so that a component can
-    recover.
-    """
+    """Return the tiny value that stands for zero in a non-negative factor, so that a component can still recover."""
     return 1e-30 * math.sqrt(data.squares)
 
 
@@ -120,8 +122,11 @@ def _add_normal_equations(*arguments: Any) -> None:
 
 
 def _solve_slices(ridge: Array, floor: float | None, sums: Array) -> Array:
-    """Return the solution of each slice's normal equations, with a last column for how much it lowers the squared
-    error.
+    """Solve a small least-squares problem for each row of a factor, and return those rows.
+
+    `sums` has each problem's normal matrix, with the right-hand side as a last row. `ridge` is added to the diagonals,
+    and `floor`, if given, bounds the solutions from below. An extra last column says how much each solution lowers the
+    squared error.
     """
     rank = len(ridge)
     normals, products = np.ascontiguousarray(sums[:, :rank, :rank]), np.ascontiguousarray(sums[:, rank, :rank])
@@ -139,7 +144,11 @@ def _solve_slices(ridge: Array, floor: float | None, sums: Array) -> Array:
 def _update_partial(
     data: Data, phase: str, state: State, axis: int, ridge: Array, floor: float | None
 ) -> tuple[Array, float]:
-    """Fit one factor to the stored entries. Return its Gram matrix, and the sum of squares that the model explains."""
+    """Refit the CP factor of `axis` in place, by least squares over the stored entries only.
+
+    Return its Gram matrix, and the sum of squares that the model explains. `ridge` is each component's penalty, and
+    `floor`, if given, is the least value allowed.
+    """
     factors, rank, gain = state.factors, state.factors.rank, 0.0
     what = SliceSum(_add_normal_equations, (rank + 1, factors.width), partial(_solve_slices, ridge, floor), rank + 1)
     solved = RowCursor(data.slices[axis].rows(phase, what, factors), rank + 1)
@@ -159,7 +168,11 @@ def _update_partial(
 def _update_whole(
     data: Data, phase: str, state: State, axis: int, ridge: Array, floor: float | None, limit: float = math.inf
 ) -> tuple[Array, float]:
-    """Fit one factor to all cells. Return its Gram matrix, and the sum of squares that the model explains."""
+    """Refit the CP factor of `axis` in place, by least squares over all cells, with the unstored ones as zeros.
+
+    Return its Gram matrix, and the sum of squares that the model explains. `ridge` is each component's penalty,
+    `floor`, if given, is the least value allowed, and the tensor's values are clipped to `limit`.
+    """
     factors, product, inner = state.factors, data.product(phase, state.factors, axis, limit), 0.0
     others = np.prod(state.grams[:axis] + state.grams[axis + 1 :], axis=0)
     normal = others + np.diag(ridge)
@@ -184,7 +197,10 @@ def _update_whole(
 
 
 def normalised(state: State, axis: int, gram: Array) -> tuple[State, Array]:
-    """Scale the columns of a rewritten factor to unit length. Return the new state, and the lengths that they had."""
+    """Scale the columns of the factor of `axis` to unit length, in place, given that factor's Gram matrix.
+
+    Return the new state, and the lengths that the columns had.
+    """
     lengths = np.sqrt(gram.diagonal())
     state.factors.scale(axis, inverse := 1 / np.where(lengths > 0, lengths, 1))
     grams = (*state.grams[:axis], gram * inverse * inverse[:, None], *state.grams[axis + 1 :])
@@ -192,7 +208,10 @@ def normalised(state: State, axis: int, gram: Array) -> tuple[State, Array]:
 
 
 def changed(state: State, axis: int, function: Callable[[Array], Array]) -> tuple[State, Array]:
-    """Apply `function` to each slab of a factor's rows, and normalise the factor. Return what `normalised` does."""
+    """Apply `function` to the factor of `axis`, some rows at a time, and scale its columns to unit length.
+
+    Return the new state, and the lengths that the columns had before the scaling.
+    """
     factors = state.factors
     gram = factors.rewrite(axis, lambda slab: function(factors.read(axis, slab).astype(np.float64)))
     return normalised(state, axis, gram)
@@ -217,7 +236,11 @@ def _orthogonalised(state: State) -> State:
 
 
 def _relaxation(state: State, warm_up: int) -> float:
-    """Return the next step length. Steps grow while the gains shrink slowly, as they do in a long, flat valley."""
+    """Return the over-relaxation for the next ALS iteration: how far to step, where 1 is the least-squares step.
+
+    It is 1 until just after the `warm_up` iterations. It grows while the fit's gains shrink slowly, as they do in a
+    long, flat valley.
+    """
     if state.is_plain or len(state.fits) < warm_up + 3:
         return 1
     before, latest = np.diff(state.fits[-3:])
@@ -227,10 +250,10 @@ def _relaxation(state: State, warm_up: int) -> float:
 
 
 def _damping(data: Data, state: State, done: int, length: int) -> float:
-    """Return a ridge, per position of an axis, that keeps an early fit to a sample from diverging where it has no
-    entries.
+    """Return an extra ridge penalty that keeps the early iterations of a fit with missing cells from diverging.
 
-    It is a multiple of the error's variance over that of a factor's numbers, and fades over `length` iterations.
+    The caller multiplies it by an axis's size. It is a multiple of the error's variance over that of a factor's
+    numbers, and fades to zero as the iterations that are `done` reach `length`.
     """
     if state.is_plain or not 0 <= done < length or not data.squares:
         return 0
@@ -279,7 +302,5 @@ def _has_converged(state: State, tol: float, warm_up: int) -> bool:
 
 
 def expected_weight(data: Data, rank: int) -> float:
-    """Return the weight of each of `rank` equal components, assuming that the entries are a fair sample of
-    the cells.
-    """
+    """Estimate the weight of each of `rank` equal CP components, taking the entries as a fair sample of the cells."""
     return data.typical * math.prod(map(math.sqrt, data.shape)) / math.sqrt(rank)

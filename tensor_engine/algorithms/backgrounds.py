@@ -18,14 +18,17 @@ _MAX_CANCELLATION = 1e6  # A column's squares may be this many times greater in 
 
 
 class LowRank(NamedTuple):
-    """Stands for ``left @ right.T``, which is added to D' D to give the Gram matrix."""
+    """The matrix ``left @ right.T``, which corrects the Gram matrix of a sparse part to that of the whole matrix."""
 
     left: Array
     right: Array
 
 
 def computed(t: BaseTensor) -> BaseTensor:
-    """Return a matrix with its entries computed. It has a fill value of zero or a background."""
+    """Compute a lazy matrix and return it persisted, in the form that the SVD solvers take.
+
+    A fill value other than zero becomes a constant background, which is a formula for the unstored cells.
+    """
     if (t := t.persist())._lazy.is_deferred or t.fill_value == 0:
         return t
     return t._like(with_background(t._node, constant(t.fill_value, t.ndim)))
@@ -37,7 +40,10 @@ def _split(t: BaseTensor, operands: Operands, separates: bool = True) -> Split:
 
 
 def _by_column(products: Sequence[Product], width: int, operands: Operands) -> Array:
-    """Return W, which has a column for each product: its scale times its factor along the matrix's last axis."""
+    """Return the right-hand vectors of some outer products, times their scales, as the columns of a matrix.
+
+    Each vector has `width` numbers, one for each column of the matrix that the products add up to.
+    """
     found = np.ones((width, len(products))) * [product.scale for product in products]
     for number, product in enumerate(products):
         for factor in product.factors:
@@ -47,7 +53,10 @@ def _by_column(products: Sequence[Product], width: int, operands: Operands) -> A
 
 
 def without_offsets(t: BaseTensor) -> tuple[BaseTensor, Any]:
-    """Return a matrix less a number for each column, and those numbers. They remove the background if any can."""
+    """Split a matrix into a sparse one and an offset for each column, which add up to it, and return both.
+
+    If the unstored cells do not depend on the column alone, return the matrix as it is, and 0.
+    """
     excess, products, is_dense = _split(t, operands := Operands(t._engine))
     if is_dense or any(factor.shape[0] > 1 for product in products for factor in product.factors):
         return t, 0.0
@@ -55,9 +64,9 @@ def without_offsets(t: BaseTensor) -> tuple[BaseTensor, Any]:
 
 
 def gram_parts(t: BaseTensor) -> tuple[Node, LowRank | None]:
-    """Return a node D with a fill value of zero, and what must be added to D' D to give ``t.T @ t``.
+    """Return a matrix D with a fill value of zero, and a low-rank term or None, that give ``t.T @ t`` as D' D + term.
 
-    D has all the cells, which are computed by tiles, if the background is no sum of outer products.
+    If the unstored cells of `t` are no sum of outer products, D has all the cells, which are computed by tiles.
     """
     if not t._lazy.is_deferred:
         return t._node, None

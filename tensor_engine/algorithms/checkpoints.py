@@ -25,7 +25,7 @@ class Checkpoints:
         return self._records is not None
 
     def of(self, *values: Any) -> "Checkpoints":
-        """Return the checkpoints of a part of the work, which is identified by plain values and arrays."""
+        """Return separate checkpoints for a part of the work, which `values`, plain values or arrays, identify."""
         return Checkpoints(self._records, digest([self._prefix, Fingerprints()(*values)])) if self else self
 
     def read(self) -> Iterator[Any]:
@@ -40,15 +40,16 @@ class Checkpoints:
             self._seconds = self._since - start
 
     def is_due(self, nbytes: int) -> bool:
-        """Return whether enough time has passed since the last state to write one of this size."""
+        """Return whether to write a checkpoint of `nbytes` now, so that writing stays a small share of the time."""
         return bool(self) and (time.monotonic() - self._since) * _SHARE >= (self._seconds or nbytes / _BYTES_PER_SECOND)
 
 
 @contextmanager
 def checkpoints(engine: Engine, node: Node, random: np.random.Generator | None, *options: Any) -> Iterator[Checkpoints]:
-    """Provide the checkpoints of work that is decided by a tensor, a generator's state and `options`.
+    """Provide, as a context manager, the `Checkpoints` with which a computation on `node` can resume after a crash.
 
-    If `random` is None, the work may resume from any random start.
+    The computation is identified by the node, the state of `random` and the `options`. If `random` is None, it may
+    resume from any random start. If the engine keeps no journal, nothing is saved.
     """
     state = random and random.bit_generator.state
     if engine._journal and (found := plan_origin(Fingerprints(), [node], state, options).fingerprint):

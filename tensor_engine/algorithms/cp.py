@@ -87,7 +87,7 @@ class Decomposition(Result):
 
 @dataclass(frozen=True)
 class _Layout:
-    """How a fit uses the budget."""
+    """The memory plan of a CP fit: what it must reserve, how it reads the tensor, and where it keeps the factors."""
 
     #: The memory that each task needs, and the bytes that a process holds once, as `reserve` takes them.
     each: MinMemory
@@ -100,7 +100,11 @@ class _Layout:
 
 
 def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: bool, has_folder: bool) -> _Layout:
-    """Choose how a fit uses the budget. `copies` is the bytes of one number, times the starts that are held at once."""
+    """Return the memory plan for a CP fit of this `shape` and `rank` within the job's budget.
+
+    `copies` is the bytes of one number, times the sets of factors that are held at once. `is_partial` says that only
+    stored entries are fitted, and `has_folder` that factors may be kept in files.
+    """
     width, threads = padded_width(rank), job.shares.threads
     advice = "use a lower rank" if has_folder else "give out= a folder for the factors"
     # This is for the Gram matrices.
@@ -128,9 +132,10 @@ def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: 
 
 
 def _given_rows(init: Source, rank: int, slab: slice) -> Array:
-    """Return a slab of a starting factor that the caller gave.
+    """Return the rows `slab` of `init`, a starting factor that the caller gave.
 
-    Positions that the axis has gained get small rows, so that the first steps follow the old fit.
+    Rows past its end, for positions that the axis has gained, get small values, so that the first steps follow the old
+    fit.
     """
     known, rows = DenseTensor(init), np.empty((slab.stop - slab.start, rank))
     rows[: len(known[slab])] = known[slab].materialize()
@@ -165,7 +170,10 @@ def _start(
 
 
 def _finished(state: State, data: Data, options: AlsOptions) -> State:
-    """Return the final state, with rows for positions without entries, settled signs, and descending weights."""
+    """Return the state of a finished CP fit, tidied for the user, with its components in descending order of weight.
+
+    The columns' signs are made consistent. In a fit to the stored entries, a position that has none gets the mean row.
+    """
     factors, weights = state.factors, state.weights
     if options.nonnegative:
         weights = np.where(weights > 1e10 * als.min_value(data), weights, 0)
@@ -193,9 +201,9 @@ def _finished(state: State, data: Data, options: AlsOptions) -> State:
 
 
 def _checkpoint_values(number: int, random: np.random.Generator, *states: State | None) -> Iterator[Any]:
-    """Yield the values of a checkpoint: the start that is being fitted, and the best one before it.
+    """Yield what a checkpoint of a CP fit saves: the `number` of the random restart, the generator and the `states`.
 
-    Factors come a slab at a time, as they may be in files.
+    Those are the fit in progress and the best earlier one. Factors come some rows at a time, as they may be in files.
     """
     yield number, random.bit_generator.state, [state and {**vars(state), "factors": None} for state in states]
     for place, state in enumerate(states):
@@ -205,7 +213,11 @@ def _checkpoint_values(number: int, random: np.random.Generator, *states: State 
 
 
 def _restore_checkpoint(kept: Checkpoints, new: Callable[[], Factors], random: np.random.Generator) -> list[Any]:
-    """Return the start's number and the states of the last checkpoint, and restore the state of `random`."""
+    """Load a CP fit's last checkpoint, and return the restart's number, its state, and the best earlier state.
+
+    Without a checkpoint, that is ``[0, None, None]``. `new` makes empty factors to load into. The state of `random` is
+    restored too.
+    """
     if (head := next(values := kept.read(), None)) is None:
         return [0, None, None]
     number, random.bit_generator.state, described = head

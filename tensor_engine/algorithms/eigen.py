@@ -31,7 +31,7 @@ class Eigen(NamedTuple):
 
 @dataclass(frozen=True)
 class Lanczos:
-    """All that one step hands to the next. A step reuses the arrays."""
+    """The state of a block Lanczos iteration: its basis and the eigenpairs so far. Each step reuses the arrays."""
 
     #: Orthonormal vectors: first `locked` that are left out of the problem, then `done` that have been multiplied, then
     #: `waiting` that are multiplied next.
@@ -49,21 +49,23 @@ class Lanczos:
 
 
 def block_width(count: int) -> int:
-    """Return how many vectors to multiply at once in order to find `count`. Narrow blocks take fewer products
-    in all.
+    """Return how many vectors Lanczos should multiply at once in order to find `count` eigenvectors.
+
+    Narrow blocks take fewer products in all.
     """
     return 8 * -(-count // 64)
 
 
 def basis_sizes(size: int, count: int) -> tuple[int, int]:
-    """Return the fewest vectors that a basis can work with, and the most that are useful."""
+    """Return the least and the greatest useful size of a Lanczos basis, for `count` eigenvectors of length `size`."""
     width = block_width(count)
     return min(size, count + 4 * width), min(size, 4 * count + 16 * width)
 
 
 def lanczos_bytes(size: int, count: int, capacity: int) -> int:
-    """Return the memory for the basis, the result, copies of a block being orthogonalised, and LAPACK's small
-    problem.
+    """Return the memory that Lanczos takes for `count` eigenvectors of length `size`, with a basis of `capacity`.
+
+    That covers the basis, the result, copies of a block being orthogonalised, and LAPACK's small problem.
     """
     return 8 * (size * (capacity + count + 4 * block_width(count)) + 6 * capacity**2)
 
@@ -97,8 +99,9 @@ def _orthonormal(vectors: Array, basis: Array, scale: float, random: np.random.G
 
 
 def start(locked: Array, width: int, capacity: int, random: np.random.Generator) -> Lanczos:
-    """Return the first state, with `width` random vectors. The basis holds `capacity` vectors, including the locked
-    ones.
+    """Return the first state of a block Lanczos iteration, with `width` random vectors orthogonal to `locked`.
+
+    `locked` are eigenvectors that are already known. The basis has room for `capacity` vectors, including those.
     """
     basis, nothing = np.empty((capacity, locked.shape[1])), np.empty(0)
     vectors = random.standard_normal((width := min(width, capacity - len(locked)), locked.shape[1]))
@@ -109,10 +112,10 @@ def start(locked: Array, width: int, capacity: int, random: np.random.Generator)
 
 
 def step(state: Lanczos, product: Array, count: int, solves: bool = True) -> Lanczos:
-    """Return the next state, given the `product` of the waiting vectors.
+    """Do one block Lanczos step, and return the new state. `product` is the operator times the newest basis vectors.
 
-    A full basis is cut down to its best vectors. Until then, the eigenpairs are found only if the step `solves`, and
-    are otherwise left empty.
+    A full basis is cut down to its best vectors, which include the `count` that are wanted. Until then, the eigenpairs
+    are found only if `solves` is set, and are otherwise left empty.
     """
     basis, locked, projected, done = state.basis, state.locked, state.projected, state.done + state.waiting
     used = basis[: locked + done]
@@ -164,10 +167,11 @@ def lanczos(
     progress: Checkpoints | None = None,
     period: int = 1,
 ) -> Eigen:
-    """Return the `count` leading eigenpairs that are orthogonal to the `locked` vectors.
+    """Return the `count` leading eigenpairs of the symmetric operator `multiply`, by block Lanczos.
 
-    The iteration ends when every residual is within `tol` times the last value. Eigenvalues up to `noise` count as
-    zero. The residuals are looked at once in each `period` of steps.
+    They are orthogonal to the `locked` vectors. The basis holds up to `capacity` vectors. The iteration ends when every
+    residual is within `tol` times the last value, which is checked once in each `period` of steps. Eigenvalues up to
+    `noise` count as zero.
     """
     width = block_width(len(locked) + count)
     state, kept = start(locked, width, capacity, random), (progress or Checkpoints()).of(locked, count, capacity)

@@ -39,20 +39,24 @@ class Factors(ABC):
 
     @abstractmethod
     def stack_for(self, axes: Sequence[int], coords: Array) -> tuple[Array, Array]:
-        """Return a matrix of factor rows and each axis's offset in it, in which a kernel looks up ``coords[1:]``.
+        """Return the factor rows that a batch of entries needs, stacked in one matrix, and each factor's offset in it.
 
-        `axes` says which axis each of `coords` is. This method may change `coords`.
+        ``coords[k]`` has the entries' indices on the axis ``axes[k]``. For k from 1 on, an entry's row is then at
+        ``offsets[k] + coords[k]``, and `coords` may be renumbered in place to make that so.
         """
 
     def discard(self) -> None:  # noqa: B027
-        """Free what the garbage collector would not."""
+        """Delete the files that hold these factors, if there are any."""
 
     def slabs(self, axis: int) -> Iterator[slice]:
         size = self.shape[axis]
         return (slice(start, min(start + self.slab_rows, size)) for start in range(0, size, self.slab_rows))
 
     def rewrite(self, axis: int, function: Callable[[slice], Array]) -> Array:
-        """Replace each slab of rows in turn by ``function(slab)``. Return the Gram matrix of the new factor."""
+        """Overwrite the factor of `axis` piece by piece, and return its new Gram matrix.
+
+        `function` takes a slice of rows, and returns their new values.
+        """
         gram = np.zeros((self.rank, self.rank))
         for slab in self.slabs(axis):
             rows = function(slab)
@@ -75,8 +79,9 @@ class HeldFactors(Factors):
         return self.stacked[int(self.offsets[axis]) :][: self.shape[axis], : self.rank]
 
     def packed(self) -> list[Array]:
-        """Return the factors as contiguous arrays. They take over the memory of `stacked`, which must not be used
-        again.
+        """Return the factors as contiguous arrays without padding.
+
+        They take over the memory of `stacked`, which must not be used again.
         """
         rows = self.stacked.reshape(-1)[: len(self.stacked) * self.rank].reshape(-1, self.rank)
         for start in range(0, len(rows) * (self.rank < self.width), self.slab_rows):

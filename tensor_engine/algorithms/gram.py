@@ -55,12 +55,12 @@ def orthonormalise(matrix: Array) -> None:
 
 
 def approach_bytes(size: int, count: int) -> tuple[int, int]:
-    """Return the memory that `Gram.approach` needs in each task, and in the driver."""
+    """Return the memory in each task, and in the driver, for `Gram.approach` with `count` vectors of length `size`."""
     return size * (16 * padded_width(count) + ENTRY_BYTES), size * 24 * padded_width(count)
 
 
 def matrix_bytes(size: int) -> int:
-    """Return what `Gram.matrix` needs of a task, which includes room to read a whole row."""
+    """Return the memory that a task needs to compute the Gram matrix of `size` columns, and to read a whole row."""
     return term_bytes(size) + ENTRY_BYTES * size
 
 
@@ -70,11 +70,15 @@ class Gram:
         self._passes = Passes(job, scan, partial(_decode, space), self._size, keeps=keeps)
 
     def matrix(self, kept: Checkpoints | None = None) -> Array:
-        """Return the whole matrix, in double precision."""
+        """Return the Gram matrix A' A as a dense float64 array, saving progress in the checkpoints `kept`."""
         return self._whole("multiply", None, kept)
 
     def rounded_matrix(self, probes: Array, kept: Checkpoints | None = None) -> tuple[Array, Array]:
-        """Return the matrix with long rows multiplied in single precision, and its error times each of the `probes`."""
+        """Return A' A with the long rows of A multiplied in single precision, and a sample of its rounding error.
+
+        The sample is the vectors `probes` times the difference from the exact matrix. Progress is saved in `kept`, if
+        given.
+        """
         total = self._whole("multiply in single precision", probes, kept)
         gram, exact = total[: self._size], total[self._size :]
         with np.errstate(all="ignore"):
@@ -95,10 +99,10 @@ class Gram:
         return self._passes.total(phase, _products, padded(vectors))[:, : vectors.shape[1]]
 
     def approach(self, vectors: Array, steps: int, limit: float | None = None) -> None:
-        """Turn the columns of a matrix toward the leading eigenvectors, in place.
+        """Move the columns of `vectors` toward the leading eigenvectors of A' A, in place, by `steps` power iterations.
 
         A `limit` is for entries that are a sample of the cells. The largest of those, and the diagonal, say more about
-        the sample than about the tensor, so values are clipped and the diagonal is left out.
+        the sample than about the tensor, so values are clipped to it and the diagonal is left out.
         """
         function = _products if limit is None else partial(_cross_products, limit)
         for _ in range(steps):

@@ -25,10 +25,10 @@ _PANEL_BYTES = 2**14  # Each column of a panel has this many bytes.
 
 @dataclass(frozen=True)
 class GramOptions:
-    """What each task is told: the number of columns, and how many tasks run at once in its process.
+    """The settings of a task that computes a part of A' A: A's number of columns, and the tasks in its process.
 
-    With `probes`, which are vectors as rows, BLAS works in single precision. A term then has further rows, with the
-    products of the exact matrix and the probes.
+    With `probes`, which are vectors as rows, BLAS works in single precision. The task's result then has further rows,
+    with the products of the exact matrix and the probes.
     """
 
     size: int
@@ -37,15 +37,18 @@ class GramOptions:
 
 
 def term_bytes(size: int) -> int:
-    """Return what a task needs: its sum, that of the task before, a strip of products, a panel, and a few vectors."""
+    """Return the memory that a task needs to compute its part of a Gram matrix of `size` columns.
+
+    That covers its sum, that of the task before, a strip of products, a dense buffer of rows, and a few vectors.
+    """
     return 8 * size * (2 * size + min(size, _STRIP) + 6 * PROBES) + size * min(_PANEL_BYTES, 8 * size)
 
 
 class _Panel:
-    """Collects rows as dense cells, and adds their products to the upper triangle of `out` whenever it is full.
+    """A dense buffer for rows of A, which adds their A' A to the upper triangle of `out` whenever it is full.
 
-    In single precision, the means of the first panel are subtracted from all rows, and made up for at the end.
-    Rounding errors are then relative to the spread of a column and not to its size.
+    In single precision, the column means of the first bufferful are subtracted from all rows, and made up for at the
+    end. Rounding errors are then relative to the spread of a column and not to its size.
     """
 
     def __init__(self, out: Array, dtype: np.dtype[Any], turn: AbstractContextManager[Any]) -> None:
@@ -56,7 +59,7 @@ class _Panel:
         self._needs_centre = dtype == np.float32
 
     def add(self, batch: Batch, rows: Array) -> None:
-        """Add the given rows of a batch."""
+        """Copy the given `rows` of a CSR batch into the buffer, which is multiplied out whenever it fills."""
         edges, columns, values = batch
         self._rows += len(rows)
         while len(rows):
@@ -89,7 +92,10 @@ class _Panel:
 
 
 def _longest_sparse_row(lengths: Array, size: int, dtype: np.dtype[Any]) -> int:
-    """Return the most entries that a row of a batch may have to be multiplied entry by entry."""
+    """Return the number of entries above which a row adds to A' A faster through dense BLAS than entry by entry.
+
+    `lengths` has the number of entries in each row of the batch, and `size` is the number of columns.
+    """
     if size < _STRIP:
         return size
     longest = int(_DENSE[dtype.itemsize] * size)
@@ -98,7 +104,7 @@ def _longest_sparse_row(lengths: Array, size: int, dtype: np.dtype[Any]) -> int:
 
 
 def gram_term(options: GramOptions, batches: Iterator[Batch]) -> Array:
-    """Return a matrix whose upper triangle is that of A' A for some rows of A."""
+    """Return one task's part of A' A, for the rows of A in the CSR `batches`. Only the upper triangle is valid."""
     size, probes = options.size, None if options.probes is None else padded(options.probes.T)
     term, products = np.zeros((size + PROBES * (probes is not None), size)), aligned_zeros((size, PROBES))
     dtype = np.dtype(np.float64 if probes is None else np.float32)

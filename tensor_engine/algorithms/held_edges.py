@@ -28,7 +28,10 @@ def _fewest(degrees: Array, total: int) -> Array:
 
 
 class HeldEdges:
-    """All the edges that leave some nodes. If the graph does not fit, those are the nodes with the fewest edges."""
+    """A graph's outgoing edges, held in memory for a search for shortest paths.
+
+    If the whole graph does not fit, it has all the edges of the nodes that have the fewest.
+    """
 
     def __init__(self, a: BaseTensor, degrees: Array, weighted: bool) -> None:
         dtype, free, count = node_type(len(a)), _EDGES_PER_NODE * len(a), int(degrees.sum())
@@ -50,9 +53,10 @@ class HeldEdges:
         self._edges, self._heap = (pointers, columns, weights), (np.empty(len(a), dtype), np.full(len(a), -1, dtype))
 
     def follow(self, distances: Array, changed: Array) -> None:
-        """Lower the distances along all paths of held edges that start at the nodes which are marked as `changed`.
+        """Lower `distances` in place by Dijkstra's algorithm, starting from the nodes marked in `changed`.
 
-        Afterwards the marks are on the nodes whose distances have changed, but whose edges are not held.
+        Only the edges in memory are followed. Afterwards the marks are on the nodes whose distances have changed, but
+        whose edges are not in memory.
         """
         new = np.flatnonzero(changed & self._is_held).astype(self._heap[0].dtype)
         changed[new], count = False, 0

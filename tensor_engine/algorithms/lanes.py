@@ -15,7 +15,10 @@ def padded_width(columns: int) -> int:
 
 
 def lanes_of(width: int) -> tuple[int, ...]:
-    """Return a tuple with an item for each SIMD lane that a kernel uses on rows of this padded width."""
+    """Return a dummy tuple whose length tells a kernel how many numbers to process at once, in rows of `width`.
+
+    The width must already be padded.
+    """
     return (0,) * math.gcd(width, 16)
 
 

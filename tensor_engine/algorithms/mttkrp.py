@@ -41,7 +41,11 @@ def decoded(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Ba
 
 
 def product_of(mode: int, size: int, factors: HeldFactors, found: Iterator[Batch]) -> Array:
-    """Return the MTTKRP of some batches, with a padded row for each of the `size` positions of `mode`."""
+    """Return the MTTKRP for the axis `mode`, over the batches of coordinates and values in `found`.
+
+    That is the unfolded tensor times the Khatri-Rao product of the other axes' factors. It has `size` rows, which are
+    padded as the factors' are.
+    """
     out, lanes = aligned_zeros((size, factors.width)), lanes_of(factors.width)
     axes = tuple(pair for pair in enumerate(factors.offsets.tolist()) if pair[0] != mode)
     for coords, values in found:

@@ -36,10 +36,10 @@ _BATCH_OVERHEAD = 600  # The Python objects of a batch take this many bytes.
 
 
 def reserve(job: Job, each: MinMemory, shared: int) -> tuple[MinMemory, Reservation | None]:
-    """Make room for `each` in every task, and for `shared` bytes that a process holds once, or raise BudgetError.
+    """Reserve the memory `each` in every task, and `shared` bytes that a process holds once, or raise BudgetError.
 
-    Return what plans must leave to each task, and a reservation to keep. If `shared` finds no room as held data, it is
-    taken from the tasks' shares.
+    Return the memory that a plan must leave free in each task, and a reservation that the caller must keep alive. If
+    there is no room to reserve `shared`, it is divided among the tasks' needs, and the reservation is None.
     """
     with suppress(BudgetError):  # The error below names all that is needed.
         job.require(each)
@@ -60,7 +60,7 @@ def scan_of(job: Job, node: Node, need: MinMemory) -> Scan:
 
 
 def grouped_partitions(scan: Scan, length: int, group: int) -> list[Blocks]:
-    """Return partitions of a scan that keep each `group` consecutive keys together."""
+    """Cut a scan into partitions of about `length` entries, only at keys that are multiples of `group`."""
     return list(cut(scan, length, lambda key: key - key % group))
 
 
@@ -70,7 +70,10 @@ def exact_floats(values: Array) -> Array:
 
 
 def _run_term(term: Term, get: Callable[[], Any], task: Task, partition: Any) -> list[Array]:
-    """Return the term in a list. The driver takes it out, so that nothing else holds it while the next task runs."""
+    """Run one task of a sum, and return ``[term(get(), task, partition)]``.
+
+    The driver takes the array out of the list, so that nothing else holds it while the next task runs.
+    """
     with np.errstate(all="ignore"):
         return [term(get(), task, partition)]
 
@@ -85,11 +88,13 @@ def fold(
     start: Array | None = None,
     after_each: Callable[[int, Array], None] | None = None,
 ) -> Any:
-    """Return the sum of ``term(operand, task, partition)`` over the partitions, which are added in their order.
+    """Run ``term(operand, task, partition)`` as a task for each partition, and return the sum of the results.
 
-    Each process gets the operand once. A partition has the `count` of its entries, and `count` is that of all, if it is
-    known. The terms are added to `start` in place, or else to the first term. With neither, the result is None.
-    `after_each` is given the number of terms so far and their sum.
+    They are added in their order, to `start` in place, or else to the first result. With neither, the sum is None. Each
+    process gets the operand once. `after_each` is given the number of results so far and their sum.
+
+    Progress is reported under the name `phase`. For that, a partition has the `count` of its entries, and `count` is
+    that of all, if it is known.
     """
     total = start
     with closing(job.new_scratch()) as scratch:
@@ -141,10 +146,10 @@ def _batch_term(term: BatchTerm, decode: Decoder, keeps: bool, operand: Any, tas
 
 
 class Passes:
-    """Sums over one scan many times. With `keeps`, what the first pass decodes stays in memory while there is room.
+    """Makes repeated passes over a scan, each of which sums a function of the entries over parallel tasks.
 
-    Partitions are dealt to tasks in turn, so each task has about as many that were kept. Sums do not depend on which
-    were kept.
+    With `keeps`, what the first pass decodes stays in memory while there is room. Partitions are dealt to tasks in
+    turn, so each task has about as many that were kept. Sums do not depend on which were kept.
     """
 
     def __init__(self, job: Job, scan: Scan, decode: Decoder, group: int = 1, *, keeps: bool = True) -> None:
@@ -165,14 +170,17 @@ class Passes:
         return fold(self._job, phase, partial(_batch_term, term, self._decode, keeps), operand, tasks, count, **options)
 
     def total(self, phase: str, term: BatchTerm, operand: Any = None) -> Array:
-        """Return the sum over tasks of ``term(operand, batches)``."""
+        """Make one pass over the scan, and return the sum of ``term(operand, batches)`` over the tasks.
+
+        `batches` are a task's decoded entries. `phase` names the pass in progress reports.
+        """
         return self._fold(phase, term, operand, self._tasks)
 
     def kept_total(self, phase: str, term: BatchTerm, operand: Any, cells: int, kept: Checkpoints) -> Array:
-        """Return the sum over tasks of ``term(operand, batches)``, and write checkpoints of it on the way.
+        """Make one resumable pass over the scan, and return the sum of ``term(operand, batches)`` over the tasks.
 
-        This is for one long pass whose sum has `cells` cells. Tasks are shorter than in `total`, so that a kill loses
-        less.
+        The sum has `cells` cells, and is saved in the checkpoints `kept` on the way. Tasks are shorter than in `total`,
+        so that a kill loses less.
         """
         job, partitions = self._job, [each for own in self._tasks for each in own.partitions]
         rounds = min(_PARTITIONS, sum(own.count for own in self._tasks) // (job.parallel * cells))

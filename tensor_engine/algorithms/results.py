@@ -68,8 +68,9 @@ def new_folder(path: Any, engine: Engine) -> Iterator[str]:
 
 @contextmanager
 def new_output(out: Any, shape: tuple[int, int], dtype: np.dtype[Any], engine: Engine) -> Iterator[SimpleNamespace]:
-    """Provide an object whose `array` is to be filled: `out` itself, a new NumPy array, or for a path a new
-    zarr array.
+    """Provide, as a context manager, an object whose `array` is to be filled with a result.
+
+    That is `out` itself if it is an array, a new zarr array if it is a path, and a new NumPy array if it is None.
     """
     if isinstance(out, str | os.PathLike):
         import zarr

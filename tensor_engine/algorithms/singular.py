@@ -26,7 +26,7 @@ _EXACT = 1e-4  # Above this fraction, a vector is exact enough to be left out wh
 
 
 class OutOfRange(ArithmeticError):
-    """A'A is not finite, or its square would overflow or vanish."""
+    """Raised when the Gram matrix A'A is not finite, or its square would overflow or vanish."""
 
 
 def _check_range(product: Array) -> None:
@@ -36,7 +36,10 @@ def _check_range(product: Array) -> None:
 
 @dataclass(frozen=True)
 class Centring:
-    """Stands for ``(A - mean) * scale``, by column. With `of_rows`, each row's own mean is subtracted instead."""
+    """How a solver centres and scales a matrix A without changing its entries: as ``(A - mean) * scale``, by column.
+
+    With `of_rows`, each row's own mean is subtracted instead.
+    """
 
     mean: Array | None = None
     scale: Array | None = None
@@ -47,7 +50,11 @@ class Centring:
     background: LowRank | None = None
 
     def inner(self, vectors: Array) -> Array:
-        """Return the vectors by which to multiply A in place of the given rows. This map is its own transpose."""
+        """Apply the scaling to `vectors`, which are rows, so that A can be multiplied by them as it is stored.
+
+        With `of_rows`, subtract each vector's mean instead. Column means are left to the caller. This map is its own
+        transpose.
+        """
         if self.of_rows:
             return vectors - vectors.mean(axis=1, keepdims=True)
         return vectors if self.scale is None else vectors * self.scale
@@ -66,7 +73,10 @@ class Centring:
                 row -= means + (means[index] - means.mean())
 
     def noise(self, vector: Array, rows: int) -> float:
-        """Return the rounding error that the mean and the background leave in the square of a unit vector's product."""
+        """Estimate the rounding error that implicit centring adds to the squared norm of A times a unit `vector`.
+
+        A has `rows` rows. The error of the low-rank background is included. Smaller eigenvalues count as zero.
+        """
         sizes = np.abs(self.inner(vector))
         error = 0.0 if self.mean is None else rows * float((sizes * np.abs(self.mean)).sum()) ** 2
         if self.background is not None:
@@ -75,7 +85,10 @@ class Centring:
 
 
 def _reserve_krylov(job: Job, size: int, count: int) -> tuple[int, MinMemory, Reservation | None]:
-    """Reserve memory for Lanczos. Return the size of a basis that fills the room, and the results of `reserve`."""
+    """Reserve memory for Lanczos to find `count` eigenvectors of length `size`.
+
+    Return how many basis vectors fit, the memory that each task needs, and a reservation to keep alive or None.
+    """
     nbytes = size * (16 * eigen.block_width(count) + ENTRY_BYTES)  # A task holds two sums and a whole row.
     each = MinMemory(nbytes, f"{count} vectors of {size:,} cells", "ask for fewer, or keep fewer columns")
     job.require(each)
@@ -105,7 +118,10 @@ def _reserve_gram(job: Job, size: int, count: int) -> tuple[MinMemory, Reservati
 
 
 def _tries_single_precision(node: Node, tol: float) -> bool:
-    """Return whether the values and the tolerance allow for single precision, and it would save a noticeable time."""
+    """Return whether to try computing the Gram matrix of `node` in single precision.
+
+    That needs float32 values, a loose enough tolerance, and enough work for it to save a noticeable time.
+    """
     work = node.max_entries * node.shape[1]
     return node.dtype == np.float32 and tol >= _SINGLE_TOLERANCE and work >= _SINGLE_WORK
 
@@ -119,10 +135,10 @@ def _by_rounded_gram(
     random: np.random.Generator,
     kept: Checkpoints,
 ) -> eigen.Eigen | None:
-    """Solve with a Gram matrix from single precision, which takes half the time. Return None if it is too inexact.
+    """Return the `count` leading eigenpairs of the centred A'A, computed in single precision, or None if too inexact.
 
-    An error E in the matrix adds E v to the residual of a vector v. As E is symmetric, the length of that can be
-    estimated from the products of v with E z, for a few random vectors z.
+    Single precision takes half the time. An error E in the matrix adds E v to the residual of a vector v. As E is
+    symmetric, the length of that can be estimated from the products of v with E z, for a few random vectors z.
     """
     probes = np.random.default_rng(0).standard_normal((PROBES, shape[1]))
     with np.errstate(all="ignore"):
@@ -187,9 +203,10 @@ def _solve(
     engine: Engine,
     progress: Checkpoints,
 ) -> tuple[Array, Array, float]:
-    """Return the leading eigenvalues of A'A, their vectors, and the residual if it has not converged.
+    """Return the `count` leading eigenvalues of A'A for the centred matrix `node`, their vectors, and a residual.
 
-    Squaring hides values far below the first. Those are sought again, with the vectors above them left out.
+    The residual is zero if the iteration has converged. Squaring hides values far below the first. Those are sought
+    again, with the vectors above them left out.
     """
     rows, size = node.shape
     values, vectors, leak, shortfall = np.empty(0), np.empty((0, size)), 0.0, 0.0

@@ -28,8 +28,9 @@ def rotation(ndim: int, axis: int) -> list[int]:
 
 
 def rotations(t: BaseTensor) -> list[BaseTensor]:
-    """Return a sorted copy of the tensor with each axis first. They are made in turn, so each sort has the whole
-    budget.
+    """Return a persisted copy of the tensor for each axis, with the axes rotated so that it comes first.
+
+    They are made in turn, so each sort has the whole budget.
     """
     first = t.persist()
     return [first.transpose(rotation(t.ndim, axis)).persist() for axis in range(t.ndim)]
@@ -41,7 +42,7 @@ def index_type(shape: Sequence[int]) -> type:
 
 @dataclass(frozen=True)
 class SliceSum:
-    """What to compute for each slice.
+    """A recipe that reduces each slice of a tensor, which is the entries with one index on an axis, to a row.
 
     `add` adds a slice's entries to an array of `shape`. `finish` turns a stack of those into rows of `width` numbers.
     """
@@ -111,9 +112,9 @@ def _term(rows: _Rows, function: Callable[[Block], Array], factors: Factors, tas
 
 
 class Slices:
-    """Computes a row for each slice along `axis`, except for slices without entries.
+    """Reduces the entries that share an index on `axis` to one row of numbers, for each index that has entries.
 
-    `scan` has the entries of the rotation that starts with `axis`.
+    `scan` has the tensor with its axes rotated so that `axis` comes first.
     """
 
     def __init__(self, job: Job, scan: Scan, shape: Sequence[int], axis: int) -> None:
@@ -128,7 +129,10 @@ class Slices:
         return self._cut[length]
 
     def rows(self, phase: str, what: SliceSum, factors: Factors) -> Iterator[Block]:
-        """Yield blocks of the slices' rows in order, with the slices' positions as keys."""
+        """Reduce each slice along the axis to a row, as `what` prescribes, and yield the rows in sorted blocks.
+
+        The keys are the slices' positions on the axis.
+        """
         job, schema = self._job, Schema((Field(np.dtype(np.uint64)), Field(np.dtype(np.float64), (what.width,))))
         with closing(job.new_scratch()) as scratch:
             rows = partial(_shared_rows, partial(_sums, what, self._space, self._axes), job.share(factors, scratch))
@@ -136,7 +140,10 @@ class Slices:
             yield from deliver(job, phase, partitions, schema, self._scan.count, paced=True)
 
     def _longest(self, schema: Schema, factors: Factors) -> int:
-        """Return a partition length whose rows can pass to the driver in memory, unless batches would then be short."""
+        """Return the most entries for one task, so that its result rows can pass to the driver in memory.
+
+        The limit is raised where it would make batches short.
+        """
         per_row = max(1, self._scan.count // self._space.shape[0])
         minimum = self._job.memory // (factors.entry_bytes or 1024)
         rows = DriverShare.SMALL_BLOCK.of(self._job.budget) // schema.entry_bytes
@@ -145,13 +152,19 @@ class Slices:
     def total(
         self, phase: str, what: SliceSum, factors: Factors, function: Callable[[Block], Any], start: Array
     ) -> Array:
-        """Add a function of each block of rows to `start`."""
+        """Reduce each slice along the axis to a row, and return the sum of `function` over the blocks of those rows.
+
+        `what` says how to reduce a slice. The sum is added to `start` in place.
+        """
         term = partial(_term, partial(_sums, what, self._space, self._axes), function)
         return fold(self._job, phase, term, factors, self._partitions(_LONGEST_PARTITION), self._scan.count, start)
 
 
 class RowCursor:
-    """Turns rows that come in ascending blocks into dense slabs, with zeros for the missing rows."""
+    """Reads ascending blocks of numbered rows as a dense matrix, with zeros for the missing rows.
+
+    It must be indexed with consecutive slices.
+    """
 
     def __init__(self, blocks: Iterator[Block], width: int) -> None:
         self._blocks, self._width = blocks, width

@@ -18,7 +18,7 @@ _NOT_FINITE = f"The matrix holds NaN, an infinity or numbers too large to square
 
 
 class _Adjusted:
-    """Stands for `out` while a product is written: it subtracts a `shift`, and adds `head` to the first rows."""
+    """Wraps the output array `out`, to subtract `shift` from what is written and add `head` to its first rows."""
 
     def __init__(self, out: Any, shift: Any = 0, head: Array | None = None) -> None:
         self._out, self._shift, self._head = out, shift, head
@@ -56,8 +56,10 @@ def _left_vectors(tall: BaseTensor, values: Array, vectors: Array, out: Any) -> 
 
 
 def _from_wide(tall: BaseTensor, values: Array, left: Array, right: Array, dtype: np.dtype[Any]) -> Array:
-    """Return the long right singular vectors of ``tall.T``, by multiplying with `right`. Flip signs in `left`
-    to match.
+    """Return the right singular vectors of the wide matrix ``tall.T`` as rows: ``(tall @ right.T / values).T``.
+
+    Each is given the sign that makes its largest element positive, and the rows of `left` are flipped in place to
+    match.
     """
     long = np.empty((len(values), len(tall)), dtype)
     _left_vectors(tall, values, right, long.T)
@@ -110,7 +112,10 @@ class _Standardising:
 
 
 def _with_zero_fill(t: BaseTensor) -> tuple[BaseTensor, Any]:
-    """Return a matrix with a fill value of zero or a background, and what was subtracted from its columns for that."""
+    """Subtract an offset from each column of a matrix to make its unstored cells zero. Return it and the offsets.
+
+    A matrix whose unstored cells do not depend on the column alone is returned as it is, with 0.
+    """
     if t._lazy.is_deferred:
         return without_offsets(t)
     require_finite_fill(t._lazy, "pca")

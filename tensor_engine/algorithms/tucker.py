@@ -94,7 +94,11 @@ class _Projection:
 
 
 def _update(projection: _Projection, factor: Array, gram_width: int, random: np.random.Generator) -> float:
-    """Replace `factor` by the projection's leading left singular vectors, and return the squared norm of the core."""
+    """Do one Tucker update: overwrite `factor` with the leading left singular vectors of `projection`.
+
+    That is the tensor times the other axes' factors. Return the squared norm of the new core. Up to `gram_width`
+    columns, the whole Gram matrix is formed, and beyond that Lanczos is used.
+    """
     width = projection.width
     count = min(width, factor.shape[1])
     if width <= gram_width:
@@ -120,7 +124,11 @@ def _widest_gram(job: Job) -> int:
 
 
 def _reserve(job: Job, shape: Sequence[int], ranks: Sequence[int]) -> tuple[list[int], MinMemory, Reservation | None]:
-    """Reserve memory for a fit. Return the axes that have room for a spectral start, and the results of `reserve`."""
+    """Reserve memory for a Tucker fit with these `ranks`.
+
+    Return the axes that have room to start from power iterations, the memory that each task needs, and a reservation to
+    keep alive or None.
+    """
     costs = {axis: approach_bytes(shape[axis], ranks[axis]) for axis in range(1, len(shape))}
     spectral = [axis for axis, cost in costs.items() if sum(cost) <= BudgetShare.OPERANDS.of(job.budget)]
     each, shared = (max((costs[axis][which] for axis in spectral), default=0) for which in (0, 1))
