@@ -89,7 +89,7 @@ class Device:
         return self._send(rows.to_dense(modality.shape[1:], modality.fill))
 
     def _batch(self, modality: Modality, sent: Any, start: int, stop: int) -> Any:
-        """Return the rows from `start` to `stop` of data that is on the device, as a view of it."""
+        """Return a view of the rows from `start` to `stop` of `sent`, which is one array's data on the device."""
         if not self._is_sparse(modality):
             return self._typed(modality, sent[start:stop])
         pointers, columns, values = sent[0][start : stop + 1], sent[1], sent[2]

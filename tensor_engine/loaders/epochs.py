@@ -17,7 +17,7 @@ Drawn: TypeAlias = tuple[Array, list[Rows]]
 
 
 class _WindowLoad(NamedTuple):
-    """The work of reading some rows of each modality."""
+    """One task's share of filling a shuffle window: a read of the same rows from each stored array."""
 
     readings: Sequence[RowRead]
 
@@ -31,7 +31,10 @@ def _read_load(task: Task, load: _WindowLoad) -> list[Any]:
 
 
 class _WindowFiller:
-    """Fills the buffers of one window from the results of tasks. They are not touched until the first load is taken."""
+    """Copies the rows that tasks have read into the buffers of one shuffle window, which is a set of rows to mix.
+
+    The buffers are not touched until the first result is taken.
+    """
 
     def __init__(
         self, window: ShuffleWindow, loads: int, results: Iterator[list[Any]], buffers: Sequence[WindowBuffer]
@@ -40,7 +43,7 @@ class _WindowFiller:
         self._done = 0
 
     def advance(self, fraction: float) -> None:
-        """Take loads until at least this `fraction` of the window is in the buffers."""
+        """Move the results of reading tasks into the buffers, until at least this `fraction` of the tasks is in."""
         while self._done < fraction * self._loads:
             for buffer, load in zip(self._buffers, next(self._results), strict=True):
                 if not self._done:
@@ -62,7 +65,7 @@ def _joined(draws: Sequence[Drawn]) -> Drawn:
 
 
 class Epochs:
-    """Draws the batches of any epoch from some modalities, as `sampling` prescribes."""
+    """Produces the minibatches of any epoch from some arrays with the same rows, in the order that `sampling` sets."""
 
     def __init__(self, modalities: Sequence[Modality], sampling: Sampling, engine: Engine) -> None:
         self.modalities, self.sampling, self.engine = modalities, sampling, engine
@@ -99,14 +102,18 @@ class Epochs:
             yield self._add_resident_rows(*_joined(draws))
 
     def _add_resident_rows(self, rows: Array, stored: list[Rows]) -> Drawn:
-        """Add the rows of the modalities that are in memory to those that were read from the stored ones."""
+        """Complete a batch, and return its row numbers `rows` and those rows of every array.
+
+        `stored` has the rows that were read from the arrays on disk. Those of the arrays in memory are taken here.
+        """
         rest = iter(stored)
         return rows, [each.take(rows) if isinstance(each, Resident) else next(rest) for each in self.modalities]
 
     def _draws(self, planner: Planner, epoch: int) -> Iterator[Drawn]:
-        """Yield the rows of the stored modalities, cut wherever a batch or a window ends.
+        """Yield an epoch's row numbers with those rows of each array on disk, in pieces of at most one batch.
 
-        The next window fills at the pace at which the current one is drawn, so tasks read while the caller trains.
+        A piece also ends where a window, the set of rows that is in memory, ends. The next window fills at the pace at
+        which the current one is drawn, so tasks read while the caller trains.
         """
         size = self.sampling.batch_size
         with Job(self.engine, planner.need) as job:

@@ -203,10 +203,9 @@ class JointLoader:
 
     @property
     def categories(self) -> dict[str, Any]:
-        """Return the categories of each annotation that is batched as codes, as a pandas Index by the annotation's
-        name.
+        """Return the categories of each annotation that is batched as integer codes.
 
-        The code -1 stands for a missing value.
+        Each is a pandas Index, under the annotation's name. The code -1 stands for a missing value.
         """
         return dict(self._categories)
 

@@ -26,7 +26,7 @@ Rows: TypeAlias = Array | Csr
 
 
 class RowRead(NamedTuple):
-    """The work of reading some rows, and the chunks that dask has to compute for it."""
+    """A function that reads some rows of an array in a task, and the dask chunks that must be computed for it."""
 
     read: Callable[[Task], Any]
     inputs: Sequence[Chunk] = ()
@@ -41,7 +41,10 @@ _SPARSE_BLOCK = 6 * _STORED_BLOCK  # Reading a range of rows decodes one more st
 
 
 class WindowBuffer(Protocol):
-    """Collects the rows that tasks read for one window. The same buffer is reused for later windows."""
+    """Collects the rows of one array that tasks read, so that they can be shuffled in memory together.
+
+    The same buffer is reused for each such window of rows.
+    """
 
     def start(self, starts: Array, stops: Array) -> None: ...
 
@@ -67,14 +70,14 @@ class Modality(ABC):
 
 
 class Resident(Modality):
-    """A modality in the caller's memory, from which any row can be taken at any time."""
+    """One of a loader's arrays that is in the caller's memory, so that any row can be taken at any time."""
 
     @abstractmethod
     def take(self, rows: Array) -> Rows: ...
 
 
 class Stored(Modality):
-    """A modality that tasks read from storage, one window of rows at a time."""
+    """One of a loader's arrays that tasks read from storage, as many rows at a time as are shuffled together."""
 
     need: MinMemory
     row_layout: RowLayout
@@ -125,8 +128,9 @@ class _SparseResident(Resident):
 
 
 class _GrowingArray:
-    """An array that grows as it is filled from the front. Its memory is reused while the expected sizes stay
-    similar.
+    """An array that grows as it is filled from the front.
+
+    Its memory is reused while the expected sizes stay similar.
     """
 
     def __init__(self, dtype: np.dtype[Any], row_shape: tuple[int, ...] = ()) -> None:

@@ -62,7 +62,7 @@ class Sampling:
 
     @property
     def share(self) -> int:
-        """Return the number of rows that each rank draws from."""
+        """Return the number of rows that are allotted to each rank, which is one process of distributed training."""
         rounds_down = self.drop_last and self.order != "bootstrap"
         return self.count // self.world_size if rounds_down else -(-self.count // self.world_size)
 
@@ -78,7 +78,10 @@ class Sampling:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(epoch, *stream)))
 
     def stretches(self) -> list[tuple[int, int]]:
-        """Return this rank's ranges of places in an order of all rows. A share that passes the end wraps round."""
+        """Return the ranges of positions, in an epoch's order of all rows, that belong to this training process.
+
+        There is one range, or two if it passes the end and wraps round.
+        """
         low = self.rank * self.share % self.count
         high = low + self.share
         return [(low, high)] if high <= self.count else [(low, self.count), (0, high - self.count)]
@@ -93,7 +96,7 @@ class Sampling:
 
 @dataclass(frozen=True)
 class ShuffleWindow:
-    """Blocks of rows that are in memory together and are mixed with each other. They are listed in ascending order."""
+    """Ranges of rows that are loaded into memory together and shuffled with each other. The ranges ascend."""
 
     starts: Array
     stops: Array
@@ -131,7 +134,10 @@ def cut_at(starts: Array, stops: Array, step: int) -> tuple[Array, Array]:
 
 
 class Planner:
-    """Plans the windows of arrays on disk. The largest of them decides where blocks are cut."""
+    """Divides an epoch's rows on disk into shuffle windows, which are sets of row ranges that fit the budget.
+
+    The largest array decides where the ranges are cut.
+    """
 
     def __init__(self, sampling: Sampling, stored: Sequence[RowLayout], memory: int, need: MinMemory) -> None:
         self._sampling, self._stored = sampling, stored
@@ -163,7 +169,7 @@ class Planner:
         return sum((each.nbytes(starts, stops) for each in self._stored), (stops - starts) * float(_ROW_BYTES))
 
     def _share(self, epoch: int) -> tuple[Array, Array]:
-        """Return the starts and stops of this rank's blocks in an epoch."""
+        """Return the starts and stops of the ranges of rows that this training process reads in an epoch."""
         sampling = self._sampling
         starts = np.arange(0, sampling.count, self._block_rows)
         if sampling.order != "sequential":
@@ -175,7 +181,10 @@ class Planner:
         return starts[starts < stops], stops[starts < stops]
 
     def _split_blocks(self, starts: Array, stops: Array) -> tuple[Array, Array]:
-        """Split blocks until they suit the budget, keeping their order, and return the new starts and stops."""
+        """Split ranges of rows until each is a small part of the budget. Return the new starts and stops.
+
+        The rows keep their order.
+        """
         starts, stops = cut_at(starts, stops, self._finer_rows)
         while (heavy := (self._nbytes(starts, stops) > self._block_bytes) & (stops - starts > 1)).any():
             middles, at = (starts[heavy] + stops[heavy]) // 2, np.flatnonzero(heavy)
@@ -183,7 +192,7 @@ class Planner:
         return starts, stops
 
     def _pack_windows(self, starts: Array, stops: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Pack blocks into windows, and yield the starts, stops and sizes of each window's blocks.
+        """Group ranges of rows into windows that fit in memory, and yield each window's starts, stops and byte sizes.
 
         The windows are about equally large, so that the last one mixes as well as the others.
         """

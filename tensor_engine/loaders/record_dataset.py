@@ -167,8 +167,9 @@ class RecordDataset:
         return np.asarray(features[key, ...]), np.asarray(labels[key, ...])
 
     def __getitems__(self, positions: Sequence[int]) -> list[tuple[Array, Array]]:
-        """Return the samples at `positions`, as torch's DataLoader asks for a batch: writable and in native
-        byte order.
+        """Return the samples at `positions`, as torch's DataLoader asks for a batch.
+
+        They are writable and in native byte order.
         """
         features, labels = (each.astype(each.dtype.newbyteorder("="), copy=False) for each in self[list(positions)])
         return [(features[i, ...], labels[i, ...]) for i in range(len(features))]
