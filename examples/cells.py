@@ -38,7 +38,9 @@ paths = args.samples or [generate(sample) for sample in (1, 2, 3)]
 # --8<-- [start:read]
 engine = te.Engine(memory="1GiB")
 samples = [te.read(path, labels=True, var_names="gene_ids", engine=engine) for path in paths]
-raw = te.concatenate(samples, axis="obs", join="inner", keys=paths).save("counts.tensor", overwrite=True)
+raw = te.concatenate(samples, axis="obs", join="inner", keys=paths, index_unique="-").save(
+    "counts.tensor", overwrite=True
+)
 # --8<-- [end:read]
 
 # --8<-- [start:filter]

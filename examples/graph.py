@@ -23,7 +23,9 @@ def generate():
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("edges", nargs="?", help="Parquet or CSV with the columns src and dst; by default it is generated")
-path = parser.parse_args().edges or generate()
+parser.add_argument("--undirected", action="store_true", help="let PageRank follow each edge both ways")
+args = parser.parse_args()
+path = args.edges or generate()
 
 # --8<-- [start:build]
 engine = te.Engine(memory="1GiB")
@@ -32,7 +34,7 @@ links = te.from_table(path, ["src", "dst"], shared=("src", "dst"), engine=engine
 
 # --8<-- [start:measure]
 nodes = pd.DataFrame({"links_in": links.sum("src").to_pandas()}).rename_axis("node")
-nodes["pagerank"] = te.graph.pagerank(links)
+nodes["pagerank"] = te.graph.pagerank(links, directed=not args.undirected)
 nodes["component"] = te.graph.connected_components(links)
 nodes["triangles"] = te.graph.triangles(links)
 nodes.sort_values("pagerank", ascending=False).to_parquet("nodes.parquet")

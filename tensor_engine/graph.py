@@ -40,7 +40,9 @@ def _transposed(a: SparseTensor, dtype: Any) -> SparseTensor:
     return a.T if fits else a.T.persist()
 
 
-def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = None, tol: float = 1e-6) -> Array:
+def pagerank(
+    a: SparseTensor, *, damping: float = 0.85, personalization: Any = None, tol: float = 1e-6, directed: bool = True
+) -> Array:
     """Compute the share of its time that a random walk spends at each node, as networkx does. The shares add up to 1.
 
     The walk leaves a node along an edge with a chance in proportion to the edge's weight, which must not be negative.
@@ -57,6 +59,10 @@ def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = N
     tol
         The iterations stop when the changes of all nodes add up to less than this. networkx instead multiplies its
         ``tol`` by the number of nodes.
+    directed
+        Whether an edge leads only from its row to its column. Otherwise it leads both ways, which takes a sort. As in
+        a ``networkx.Graph``, a self-loop counts once, and so does an edge that is stored both ways. If its two weights
+        differ, the greater counts.
 
     Examples
     --------
@@ -68,11 +74,13 @@ def pagerank(a: SparseTensor, *, damping: float = 0.85, personalization: Any = N
     check_graph(a, 32)
     restart = restart_chances(a, personalization)
     edges = edges_of(a, for_negative="To ignore the signs, pass abs(a)", do_zeros_matter=False)
+    edges = edges if directed else edges._apply(np.maximum, [edges, edges.T]).persist()
     totals = _product(edges, np.ones(len(a)))
     if not np.isfinite(totals).all():
         node = node_name(a, int(totals.argmax()))
         raise ValueError(f"The weights of the edges from node {node} add up to infinity. Scale them down.")
-    shares, incoming = np.divide(damping, totals, out=totals, where=totals > 0), _transposed(edges, float)
+    shares = np.divide(damping, totals, out=totals, where=totals > 0)
+    incoming = _transposed(edges, float) if directed else edges
     # The change is at most 2 at first, and shrinks by the factor `damping`. Beyond that there is only rounding.
     limit = 2 + math.log(min(tol, 2) / 2, damping) if damping else 1
     with checkpoints(a._engine, edges._node, None, "pagerank", damping, restart, tol) as kept:

@@ -49,7 +49,8 @@ def run(tmp_path, monkeypatch):
 
 def check_cells(paths, min_genes, variable_genes):
     ours = sc.read_h5ad("cells.h5ad")
-    data = sc.concat([sc.read_10x_mtx(path, var_names="gene_ids") for path in paths], merge="same")
+    samples = {str(path): sc.read_10x_mtx(path, var_names="gene_ids") for path in paths}
+    data = sc.concat(samples, merge="same", index_unique="-")
     data.X = data.X.toarray().astype(float)
     data.var["mt"] = data.var.gene_symbols.str.startswith("MT-")
     sc.pp.calculate_qc_metrics(data, qc_vars=["mt"], percent_top=None, inplace=True)
@@ -156,6 +157,14 @@ def test_graph(run):
     assert set(map(frozenset, nodes.groupby("component").groups.values())) == set(map(frozenset, components))
     largest = pd.read_parquet("largest.parquet")
     assert set(zip(largest.src, largest.dst, strict=True)) == set(graph.edges(max(components, key=len)))
+
+
+def test_undirected_graph(run):
+    edges = pd.DataFrame({"src": list("aabcc"), "dst": list("abcad")})
+    edges.to_csv("given.csv", index=False)
+    run("graph", "given.csv", "--undirected")
+    expected = nx.pagerank(nx.from_pandas_edgelist(edges, "src", "dst"), tol=1e-13, max_iter=500)
+    assert pd.read_parquet("nodes.parquet").pagerank.to_dict() == pytest.approx(expected, abs=1e-5)
 
 
 def translations(library):

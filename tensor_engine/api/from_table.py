@@ -38,6 +38,17 @@ def _wanted_values(values: Any, duplicates: str) -> dict[Any, tuple[Any, str]]:
     return {name: (column, rule) for name, (column, rule) in wanted.items()}
 
 
+def _fill_values(fill_value: Any, names: Sequence[Any]) -> dict[Any, Any]:
+    """Return the fill value of each tensor to build, by its name."""
+    if not isinstance(fill_value, Mapping):
+        return dict.fromkeys(names, fill_value)
+    if names == [None]:
+        raise TypeError("A dict of fill values needs a dict or a list as values=. For one tensor, give one number.")
+    if unknown := [name for name in fill_value if name not in names]:
+        raise ValueError(f"fill_value names {unknown[0]!r}, which is not an output. The outputs are {listed(names)}.")
+    return {name: fill_value.get(name, 0) for name in names}
+
+
 def _places(rules: Mapping[Any, str], store: Any, options: StorageOptions, engine: Engine) -> list[Destination]:
     """Return where each tensor goes. `rules` has the duplicates of each, by its name."""
     if store is None or (names := list(rules)) == [None]:
@@ -125,7 +136,10 @@ def from_table(
     skipna
         Whether to leave out the rows that lack a key or their value. Otherwise such a row is an error. NaN counts as
         missing in every kind of table.
-    duplicates, dtype, fill_value, store, storage_options, engine
+    fill_value
+        The value of the cells that have no rows. For several tensors, it may be a dict by their names, such as
+        ``{"mean": np.nan}``. Those that it leaves out get 0.
+    duplicates, dtype, store, storage_options, engine
         See `from_coords`. Booleans are summed as integers.
     **text_options
         `delimiter`, `decimal`, `header`, `skip_rows` and `encoding`; see `read`, which also describes the layouts of
@@ -185,6 +199,7 @@ def from_table(
         raise ValueError(f"dims must be 1 to {MAX_AXES} different columns; got {listed(dims) or 'none'}.")
     axis_options = AxisOptions(dims, labels, bins, period, shared, unknown)
     wanted = _wanted_values(values, duplicates)
+    fills = _fill_values(fill_value, list(wanted))
     for _, rule in wanted.values():
         BuildOptions(rule, dtype)
     places = _places({name: rule for name, (_, rule) in wanted.items()}, store, storage_options, engine)
@@ -194,11 +209,12 @@ def from_table(
     reading = Reading(roles, TextOptions.of(text_options), types, timezone, alike=axis_options.groups)
     given = open_table(table, storage_options, reading, engine)
     fields, columns, outputs = list(map(given.schema.field, dims)), dict["Value", int](), []
-    for (column, rule), place in zip(wanted.values(), places, strict=True):
+    for (name, (column, rule)), place in zip(wanted.items(), places, strict=True):
         value = None if column is None else _value(given.schema.field(str(column)), rule == "count")
         is_counting = value is not None and rule == "sum" and value.dtype == np.bool_ and dtype is None
-        options = BuildOptions(rule, np.int64 if is_counting else dtype, fill_value)
-        outputs.append(OutputTensor(None if value is None else columns.setdefault(value, len(columns)), options, place))
+        options = BuildOptions(rule, np.int64 if is_counting else dtype, fills[name])
+        number = None if value is None else columns.setdefault(value, len(columns))
+        outputs.append(OutputTensor(number, options, place, name))
     built = from_rows(given, partial(axis_options.axes, fields), Layout(list(columns), bool(skipna)), outputs)
     made = [SparseTensor._kept(node, engine, built.axes) for node in built.nodes]
     return dict(zip(wanted, made, strict=True)) if isinstance(values, Mapping | list | tuple) else made[0]

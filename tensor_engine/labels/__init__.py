@@ -42,7 +42,7 @@ from tensor_engine.labels.bins import Bins, Edges
 from tensor_engine.labels.checksums import row_hashes
 from tensor_engine.labels.coarsening import check_in_order, coarsened
 from tensor_engine.labels.columns import Column, as_index, column_of_type, from_pandas, keeps_values, missing, numbers
-from tensor_engine.labels.converting import comparable, comparable_to_stored
+from tensor_engine.labels.converting import comparable, comparable_to_stored, suffixed
 from tensor_engine.labels.erasing import erased
 from tensor_engine.labels.extending import Extension, by_label, by_position, check_order_stays, continued, matched
 from tensor_engine.labels.frequencies import Frequency, is_frequency

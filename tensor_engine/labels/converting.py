@@ -45,6 +45,22 @@ class _Converted(LabelTable):
         return self._converted(self._inner.take(positions))
 
 
+class _Suffixed(_Converted):
+    """This table converts the values of a one-column table to text, and adds a suffix to each, as they are read."""
+
+    def __init__(self, inner: LabelTable, suffix: str) -> None:
+        super().__init__(inner, pa.large_string(), _by_value)
+        self._suffix, self.token = suffix, token_of(self.token, suffix)
+
+    @property
+    def row_bytes(self) -> int:
+        return super().row_bytes + len(self._suffix.encode())
+
+    def _converted(self, arrays: Arrays) -> Arrays:
+        suffix, separator = (pa.scalar(text, pa.large_string()) for text in (self._suffix, ""))
+        return [pc.binary_join_element_wise(*super()._converted(arrays), suffix, separator)]
+
+
 def _by_value(array: Any, kind: Any) -> Any:
     return pc.cast(array, kind)
 
@@ -65,6 +81,18 @@ def _type_of(axis: Axis) -> Any:
 def _converted(axis: Axis, kind: Any, convert: Callable[[Any, Any], Any] = _by_value) -> Axis:
     assert axis.labels
     return replace(axis, labels=_Converted(axis.labels, kind, convert))
+
+
+def suffixed(axis: Axis, suffix: str, where: str) -> Axis:
+    """Return the axis with a suffix on each label. `where` names the axis in errors."""
+    if not axis.labels:
+        raise ValueError(f"index_unique= extends labels, but {where} has none. Add them with with_labels.")
+    if not (pa.types.is_integer(kind := _type_of(axis)) or kind == pa.large_string()):
+        found = " x ".join(name for _, name in axis.labels.summary)
+        raise TypeError(
+            f"index_unique= extends text or integers, but {where} has {found} labels. Make them text with with_labels."
+        )
+    return replace(axis, labels=_Suffixed(axis.labels, suffix), bins=None, shared=None)
 
 
 def _holds_for_all(test: Callable[[Any], bool], axis: Axis, memory: int) -> bool:

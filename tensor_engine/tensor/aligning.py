@@ -83,6 +83,17 @@ def with_empty_bins(tensors: Sequence[TensorT], axis: int) -> list[TensorT]:
     return result
 
 
+def with_keys_in_labels(keys: Any, separator: str, axes: Sequence[Axis], sizes: Sequence[int], dim: str) -> list[Axis]:
+    """Return the axes with the separator and their key after each label. Without keys, the axes are numbered."""
+    if not isinstance(separator, str):
+        raise TypeError(f"index_unique must be the text between a label and its key, such as '-'; got {separator!r}.")
+    names = range(len(axes)) if keys is None else labels.to_index(keys, "keys").tolist()
+    return [
+        labels.suffixed(axis, f"{separator}{name}", f"the axis {dim!r} of tensor {name!r}") if size else axis
+        for name, axis, size in zip(names, axes, sizes, strict=True)
+    ]
+
+
 def sources(keys: Any, axes: Sequence[Axis], sizes: Sequence[int]) -> list[Axis]:
     """Return the axes, each with an annotation `source` that holds its key at every position."""
     index = labels.to_index(keys, "keys")

@@ -1,8 +1,9 @@
 """Builds tensors from the rows of a table. That takes one plan, or two if the labels have to be found first."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,8 @@ class OutputTensor(NamedTuple):
     value: int | None
     options: BuildOptions
     place: Destination
+    #: This is the caller's name for the tensor, or None for a lone one.
+    name: Any = None
 
 
 class Built(NamedTuple):
@@ -35,19 +38,43 @@ class Built(NamedTuple):
     axes: Sequence[Axis]
 
 
+def _fills(outputs: Sequence[OutputTensor], dtypes: Sequence[np.dtype[Any]]) -> list[np.generic]:
+    """Return the fill value of each output in its type, or raise an error that names an output which cannot hold it."""
+    fills, errors = [], {}
+    for output, dtype in zip(outputs, dtypes, strict=True):
+        try:
+            fills.append(fill_of(output.options.fill_value, dtype))
+        except (TypeError, ValueError, OverflowError) as error:
+            if output.name is None:
+                raise
+            errors[output.name] = error
+    if not errors:
+        return fills
+    name, first = next(iter(errors.items()))
+    valid = ", ".join(f"{each.name!r}: {0 if each.name in errors else each.options.fill_value}" for each in outputs)
+    valid = re.sub(r"(: -?)(nan|inf)\b", r"\1np.\2", valid)
+    problem = str(first).partition(". ")[0].rstrip(".")
+    raise type(first)(
+        f"In the output {name!r}, {problem}. Give each output its own, as in fill_value={{{valid}}}, or give all of "
+        "them a type that holds it, with dtype=."
+    )
+
+
 def _tallies(
     entries: Node, layout: Layout, outputs: Sequence[OutputTensor], extremes: Sequence[int] = ()
 ) -> list[Tally]:
     """Return a node for each output. `extremes` are those of `CodedRows`, if the rows have been read before."""
-    measures = []
-    for value, options, _ in outputs:
+    inputs, aggregators = [], []
+    for value, options, *_ in outputs:
         column, presence = layout.columns_of(value)
         if extremes and presence is not None and not extremes[presence]:
             presence = None
         dtype = np.dtype(np.int64) if column is None else layout.fields[column].dtype
         magnitude = 1 if column is None else max(1, extremes[column]) if extremes else None
-        aggregator = options.aggregator(entries.space, dtype, entries.max_entries, magnitude)
-        measures.append(Measure(column, presence, aggregator, fill_of(options.fill_value, aggregator.dtype)))
+        inputs.append((column, presence))
+        aggregators.append(options.aggregator(entries.space, dtype, entries.max_entries, magnitude))
+    fills = _fills(outputs, [aggregator.dtype for aggregator in aggregators])
+    measures = [Measure(*at, aggregator, fill) for at, aggregator, fill in zip(inputs, aggregators, fills, strict=True)]
     return [Tally(entries, measures, number) for number in range(len(measures))]
 
 

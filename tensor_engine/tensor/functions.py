@@ -170,6 +170,7 @@ def concatenate(
     *,
     join: str | None = None,
     keys: Sequence[Any] | None = None,
+    index_unique: str | None = None,
     dtype: DTypeLike | None = None,
 ) -> Any:
     """Join tensors along an axis. With ``axis=None``, they are flattened first.
@@ -186,6 +187,10 @@ def concatenate(
         genes, need a `join` if they differ.
     keys
         A key for each tensor. The keys become the annotation ``source``, which says where each position came from.
+    index_unique
+        A separator, as in ``anndata.concat``. With ``"-"``, each label on `axis` becomes ``"label-key"``, so tensors
+        with equal barcodes get different labels. Without `keys`, the tensors are numbered from 0. To append a sample
+        with such labels, append ``te.concatenate({key: sample}, axis, index_unique="-")``.
 
     Notes
     -----
@@ -221,7 +226,10 @@ def concatenate(
         )
     _check_shapes([operand._lazy for operand in operands], axis)
     along = labels.comparable([operand._axes[axis] for operand in operands], first._engine.memory)
-    along = along if keys is None else aligning.sources(keys, along, [operand.shape[axis] for operand in operands])
+    sizes = [operand.shape[axis] for operand in operands]
+    along = along if keys is None else aligning.sources(keys, along, sizes)
+    if index_unique is not None:
+        along = aligning.with_keys_in_labels(keys, index_unique, along, sizes, dims[axis])
     operands = [
         aligning.with_axes(operand, [*operand._axes[:axis], own, *operand._axes[axis + 1 :]])
         for operand, own in zip(operands, along, strict=True)

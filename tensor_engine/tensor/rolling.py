@@ -4,7 +4,7 @@ import operator
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -137,6 +137,11 @@ class Rolling(Generic[_T]):
     def count_nonzero(self) -> _T:
         """Return how many cells of each window are not zero. As in NumPy, NaN is such a cell."""
         return self._statistic(self._t.astype(bool), "sum")
+
+    if not TYPE_CHECKING:  # A type checker that saw this method would accept any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(f"Rolling windows have no {name!r}. They have sum, mean, min, max and count_nonzero.")
 
     def __repr__(self) -> str:
         return f"<Rolling {self._t.dims[self._axis]} by {self._window}, min_periods={self._min_periods}>"

@@ -41,6 +41,9 @@ def assert_agrees(matrix, engine, source, personalization=None):
     chances = None if personalization is None else dict(enumerate(personalization))
     ranks = graph.pagerank(a, damping=0.5, personalization=personalization, tol=1e-5)
     np.testing.assert_allclose(ranks, list(nx.pagerank(directed, 0.5, chances, tol=1e-12).values()), atol=1e-5)
+    ranks = graph.pagerank(a, damping=0.2, personalization=personalization, tol=1e-5, directed=False)
+    undirected = nx.from_scipy_sparse_array(matrix.maximum(matrix.T))
+    np.testing.assert_allclose(ranks, list(nx.pagerank(undirected, 0.2, chances, tol=1e-12).values()), atol=1e-5)
     np.testing.assert_array_equal(graph.connected_components(a), least_positions(matrix), strict=True)
     np.testing.assert_array_equal(graph.triangles(a), list(nx.triangles(nx.Graph(directed)).values()), strict=True)
     for weighted in True, False:
@@ -97,6 +100,18 @@ def test_what_counts_as_an_edge(engine):
 def edge_list(engine, sources, targets, weights):
     rows = {"s": list(sources), "d": list(targets), "w": weights}
     return te.from_table(rows, ["s", "d"], "w", shared=["s", "d"], engine=engine)
+
+
+def test_an_undirected_edge_counts_once_however_it_is_stored(engine):
+    for ends in ("aab", "abc"), ("abb", "aac"), ("aabbc", "abcab"):
+        a = edge_list(engine, *ends, [2.0] + [1.0] * (len(ends[0]) - 1))
+        assert graph.pagerank(a, directed=False).round(3).tolist() == [0.456, 0.347, 0.197]
+
+
+def test_degrees_as_the_manual_gives_them(engine):
+    a = edge_list(engine, "aab", "bcc", [2.0, 9, 3])
+    assert a.count_nonzero("d").todense().tolist() == [2, 1, 0]
+    assert a.sum("s").todense().tolist() == [0, 2, 12]
 
 
 def test_thresholding_removes_edges(engine):

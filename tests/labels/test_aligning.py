@@ -9,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensor_engine as te
+from tensor_engine.labels import converting
 from tests.labels.examples import CUBE, KINDS, assert_like, cube, labelled
+from tests.plan.plans import counting
 from tests.support import entries_of
 
 GENES = st.lists(st.sampled_from(["a", "b", "ab", "é", "longer than eight"]), unique=True, min_size=1)
@@ -88,6 +90,46 @@ def test_concatenate_as_in_anndata(tiny, join):
     assert obs.kind.tolist() == expected.obs.kind.tolist() and obs.kind.dtype == "category"
     assert obs.n.dtype == "Int64" and obs.n.isna().tolist() == [False] * 80 + [True] * 40
     assert found.sel(obs="c3").shape[0] == 3 and found.sel(obs="c3", source="p").shape[0] == 1
+
+
+def sample(engine, names):
+    return te.asarray(np.ones((len(names), 2)), engine=engine).with_labels({"obs": names, "var": ["x", "y"]})
+
+
+@pytest.mark.parametrize("keys", [None, ["p", "é"], [7, 3]])
+def test_index_unique_as_in_anndata(tiny, tmp_path, keys):
+    names = [f"c{cell}" for cell in range(300)]
+    tensors = [sample(tiny, names).save(tmp_path / "first"), sample(tiny, pd.CategoricalIndex(names[::2]))]
+    found = te.concatenate(tensors, "obs", keys=keys, index_unique="-")
+    parts = [anndata.AnnData(obs=pd.DataFrame(index=each)) for each in (names, names[::2])]
+    expected = anndata.concat(parts, keys=keys, index_unique="-").obs_names.tolist()
+    te.write(found, tmp_path / "all.h5ad")
+    assert anndata.read_h5ad(tmp_path / "all.h5ad").obs_names.tolist() == expected
+    assert found.save(tmp_path / "all").labels["obs"].tolist() == expected
+    assert found.sel(obs=expected[::-40]).labels["obs"].tolist() == expected[::-40]
+    with pytest.raises(ValueError, match="differ"):
+        found + te.concatenate(tensors, "obs", keys=keys, index_unique="_")
+
+
+def test_index_unique_with_other_labels_and_in_an_append(engine, tmp_path):
+    text, numbers = sample(engine, ["a"]), sample(engine, [5])
+    atlas = te.concatenate({"p": text, "q": numbers, "r": text[:0]}, "obs", index_unique="").save(tmp_path / "atlas")
+    atlas = atlas.append(te.concatenate({"s": text}, "obs", index_unique="-"), axis="obs")
+    assert atlas.annotations["obs"].source.to_dict() == {"ap": "p", "5q": "q", "a-s": "s"}
+    with pytest.raises(ValueError, match="'obs' of tensor 1 has none"):
+        te.concatenate([text, text.with_labels({"obs": None})], index_unique="-")
+    with pytest.raises(TypeError, match="has float64 labels"):
+        te.concatenate([sample(engine, [0.5])], index_unique="-")
+    with pytest.raises(TypeError, match="such as '-'"):
+        te.concatenate([text], index_unique=True)
+
+
+def test_index_unique_reads_no_labels_until_they_are_used(engine, tmp_path, monkeypatch):
+    stored = sample(engine, ["a", "b"]).save(tmp_path / "sample")
+    reads = counting(monkeypatch, converting._Suffixed, "_converted")
+    both = te.concatenate([stored, stored], keys=["p", "q"], index_unique="-")
+    assert not reads
+    assert both[3:].labels["obs"].tolist() == ["b-q"] and len(reads) == 1
 
 
 def test_concatenate_without_labels(engine):

@@ -234,3 +234,34 @@ def test_a_list_of_numpy_dates(engine, second):
     t = te.from_table({"time": times, "n": [3, 4]}, ["time"], "n", bins={"time": "1D"}, engine=engine)
     assert list(t.labels["time"]) == list(pd.date_range("2026-01-01", periods=2))
     assert t.todense().tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("labels", [None, {"station": ["a", "b"]}])
+def test_each_output_has_its_own_fill_value(engine, labels):
+    rows = {"station": ["a", "a", "b"], "day": [1, 1, 2], "err": [1.0, 3.0, 5.0]}
+    outputs = {"n": ("err", "count"), "mse": ("err", "mean"), "rows": (None, "sum")}
+
+    def build(fill_value, values=outputs, **options):
+        dims = ["station", "day"] if labels is None else ["station"]
+        return te.from_table(rows, dims, values, labels=labels, fill_value=fill_value, engine=engine, **options)
+
+    with pytest.raises(ValueError, match=r"output 'n'.*int64.*fill_value=\{'n': 0, 'mse': np.nan, 'rows': 0\}"):
+        build(np.nan)
+    made = build({"n": -1, "mse": np.nan})
+    np.testing.assert_equal([each.fill_value for each in made.values()], [-1, np.nan, 0])
+    np.testing.assert_equal(made["n"].todense(), [2, 1] if labels else [[2, -1], [-1, 1]])
+    np.testing.assert_equal(made["mse"].todense(), [2, 5] if labels else [[2, np.nan], [np.nan, 5]])
+    assert np.isnan(build(np.nan, dtype=float)["n"].fill_value)
+    with pytest.raises(ValueError, match=r"'mean', which is not an output.*'n', 'mse'"):
+        build({"mean": np.nan})
+    with pytest.raises(TypeError, match="For one tensor"):
+        build({"err": np.nan}, "err")
+
+
+def test_a_first_day_of_whole_numbers_needs_a_dtype_if_fractions_follow(engine, tmp_path):
+    def day(units, **options):
+        return te.from_table({"shop": ["Oslo"], "units": [units]}, "shop", "units", engine=engine, **options)
+
+    with pytest.raises(ValueError, match="int64 cannot hold"):
+        day(2, store=tmp_path / "whole").append(day(0.5))
+    assert day(2, store=tmp_path / "floats", dtype=float).append(day(0.5)).todense().tolist() == [2.5]

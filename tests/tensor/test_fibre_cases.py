@@ -318,3 +318,11 @@ PEAKS = """
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_fibres_far_larger_than_the_budget_stay_within_it(scratch):
     assert max(printed(PEAKS, scratch)) <= 1.1 * 64
+
+
+def test_a_rolling_statistic_that_is_lacking_names_those_that_exist(engine):
+    windows = te.asarray([1, 0, 2], engine=engine).rolling(dim_0=2)
+    for name in "std", "var":
+        with pytest.raises(AttributeError, match=f"no '{name}'") as caught:
+            getattr(windows, name)
+        assert all(each in str(caught.value) for each in dir(windows) if not each.startswith("_"))
