@@ -20,7 +20,7 @@ _JOIN_ADVICE = (
 
 
 def _stray_label(binned: Axis, other: Axis, dim: str, memory: int) -> int | None:
-    """Return the position of the first label of `other` that does not stand for one of the bins of `binned`."""
+    """Return the position of the first label of the axis `other` that is not a bin of the axis `binned`, or None."""
     assert binned.labels and other.labels
     if isinstance(binned.bins, Frequency):
         return first_stray(binned.bins, other.labels, memory)
@@ -61,7 +61,10 @@ def common_bins(axes: Sequence[Axis], dim: str, memory: int) -> Bins | None:
 
 
 def unmeasured(table: LabelTable, position: int, dim: str, whose: str, advice: str) -> ValueError:
-    """Return the error for a label that one tensor, `whose`, lacks. The label is at `position` in `table`."""
+    """Return the ValueError for a label that one tensor of several lacks, so that its values there are unknown.
+
+    The label is at `position` in `table`. `whose` names that tensor in the message, and `advice` says what to do.
+    """
     return ValueError(
         f"The labels of {dim!r} differ: {whose} lacks {table.at(position)!r}, so nothing is known of its values there. "
         f"{advice} If the labels are of different kinds, such as gene symbols and ids, read all with one var_names=."
@@ -69,7 +72,10 @@ def unmeasured(table: LabelTable, position: int, dim: str, whose: str, advice: s
 
 
 def _with_all_bins(union: LabelTable, frequency: Frequency, dim: str, memory: int) -> tuple[LabelTable, Array]:
-    """Fill the gaps between sorted starts of bins. Return all starts, and the position of each given one among them."""
+    """Add the time bins that are missing between those of `union`, a sorted table of the times at which bins start.
+
+    Return the table of all bins, and the position in it of each row of `union`.
+    """
     ticks, column = ticks_of(frequency, union), union.columns[0]
     every = starts_between(frequency, int(ticks[0]), int(ticks[-1]), dim, memory)
     return bin_labels(frequency, every, column), every.searchsorted(ticks).astype(np.int32)
@@ -117,10 +123,11 @@ def check_exact(tables: Sequence[LabelTable], dim: str, memory: int) -> None:
 def aligned(
     axes: Sequence[Axis], sizes: Sequence[int], join: str | None, dim: str, memory: int
 ) -> list[tuple[Axis, int, Array | None]]:
-    """Align several axes, and return for each the new axis, its size, and the new position of each old position.
+    """Give the versions of the axis `dim` that several tensors have the same labels, by the kind of `join` asked for.
 
-    The positions are None if none moves, and -1 marks one that is left out. Without a `join`, an outer join is made,
-    but an axis whose labels were given, and not found in rows, must have all labels.
+    Return for each the new axis, its size, and the new position of each old position. The positions are None if none
+    moves, and -1 marks one that is left out. Without a `join`, an outer join is made, but it is an error for an axis to
+    lack a label unless its labels were collected from the rows of a table.
     """
     axes = axes if join == "exact" else comparable(axes, memory)
     labelled, bins = [axis for axis in axes if axis.labels], common_bins(axes, dim, memory)

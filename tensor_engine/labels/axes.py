@@ -193,9 +193,10 @@ def check_repeats(first: Axis, second: Axis, memory: int) -> None:
 
 
 def combined(alike: Sequence[Axis], labels: LabelTable | None, annotations: LabelTable | None) -> Axis:
-    """Return one axis that replaces several, with the given labels and annotations.
+    """Return the axis of a result, with the given labels and annotations, for the operands' matching axes `alike`.
 
-    It takes the first name. It keeps `is_found`, `bins` and `shared` only if all the axes with labels have them.
+    It takes the first name among them. It keeps the attributes `is_found`, `bins` and `shared` only if all the axes
+    with labels have them.
     """
     name = next((axis.name for axis in alike if axis.name is not None), None)
     labelled = [axis for axis in alike if axis.labels and axis.name is not None]
@@ -274,7 +275,10 @@ def check_diagonal(rows: Axis, columns: Axis, memory: int) -> None:
 
 
 def sharing(axes: Sequence[Axis], memory: int) -> list[int]:
-    """Return, for each axis, the number of the first axis that it shares its labels with, or else its own."""
+    """Return, for each axis, the number of the first axis that it shares its labels with, or else its own number.
+
+    Two axes share labels if they were declared to, as the two ends of an edge list are, and their labels are equal.
+    """
 
     def shares(first: Axis, second: Axis) -> bool:
         is_declared = first.shared is not None and first.shared == second.shared

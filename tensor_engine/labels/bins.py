@@ -94,7 +94,7 @@ def first_stray(frequency: Frequency, table: LabelTable, memory: int) -> int | N
 
 
 def ticks_of(frequency: Frequency, table: LabelTable) -> Array:
-    """Convert a table of bin starts to integer ticks in the frequency's unit."""
+    """Convert a table of the times at which bins start to int64 counts of `frequency.unit` since 1970."""
     return frequency.ticks_of(table.columns[0].plain(table.whole()[0])[1])
 
 
@@ -111,7 +111,10 @@ def holding_bins(frequency: Frequency, times: Any) -> Any:
 
 
 def bin_labels(frequency: Frequency, ticks: Array, like: Column) -> LabelTable:
-    """Return the starts of bins as labels, with the name and the unit of a column of times."""
+    """Return a label table of time bins that start at `ticks`, which count `frequency.unit` since 1970.
+
+    The table's column takes its name from the column `like`, and also its unit of time where that holds the starts.
+    """
     like = (like.categories or like).named(like.name)
     unit = as_index([column_of_type(None, like.type)], [like.nulls(0)]).unit
     column, array = from_pandas(like.name, frequency.index_of(ticks, unit))

@@ -19,7 +19,11 @@ from tensor_engine.model import point_hashes
 
 
 def _words(array: Any) -> Iterator[Array]:
-    """Yield one or more arrays of 64-bit words that together stand for the values."""
+    """Convert an Arrow array to int64 arrays of the same length, for hashing, and yield them.
+
+    Numbers give one array, times give seconds and nanoseconds, and text gives its hashes. A struct gives the arrays of
+    each of its fields.
+    """
     kind = array.type
     if pa.types.is_struct(kind):
         for end in array.flatten():

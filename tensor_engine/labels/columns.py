@@ -96,9 +96,7 @@ class Column:
         return array.to_numpy(zero_copy_only=False) if isinstance(kind, np.dtype) else kind.__from_arrow__(array)
 
     def to_arrow(self, array: Any) -> Any:
-        """Convert the column's values from the form in which they are held to the types that other Arrow readers
-        expect.
-        """
+        """Convert an array of this column from its internal form to the type that other Arrow readers expect."""
         if self.categories and not pa.types.is_struct(self.categories.type):
             values = self.categories.to_arrow(self.category_values)
             return pa.DictionaryArray.from_arrays(array, values, ordered=self.is_ordered, memory_pool=pool())

@@ -87,7 +87,10 @@ def _fit_float32(array: Any) -> bool:
 
 
 def _was_widened(narrow: Axis, wide: Axis, memory: int) -> bool:
-    """Return whether a float64 axis has the exact value of a float32 label, such as 0.10000000149011612 for 0.1."""
+    """Return whether the float64 labels of `wide` seem to have been cast from the float32 labels of `narrow`.
+
+    The sign is a label such as 0.10000000149011612 in `wide` where `narrow` has 0.1.
+    """
     exact, printed = (_converted(narrow, pa.float64(), convert).labels for convert in (_by_value, _by_digits))
     others = _converted(wide, pa.float64()).labels
     assert exact and printed and others

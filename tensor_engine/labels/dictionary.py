@@ -23,9 +23,7 @@ _LARGE_BYTES = 2**20
 
 
 class Keys(NamedTuple):
-    """Keys are byte strings in Arrow's layout: one array of bytes, and the offsets at which the strings start
-    and end.
-    """
+    """Keys are labels encoded as byte strings, held as in Arrow: one array of bytes, and each string's offset."""
 
     offsets: Array
     data: Array
@@ -56,7 +54,7 @@ def is_bytes(kind: Any) -> bool:
 
 
 def is_number(kind: Any) -> bool:
-    """Return whether values of this Arrow type have keys of eight bytes that sort as the values do."""
+    """Return whether an Arrow type is numeric, boolean, temporal or null, so that its values encode as eight bytes."""
     tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_temporal, pa.types.is_null
     return any(test(kind) for test in tests) and not pa.types.is_interval(kind)
 
@@ -66,7 +64,7 @@ def _integer_type(kind: Any) -> Any:
 
 
 def keys_of(array: Any) -> Keys:
-    """Convert an Arrow array to keys. The key of a missing value is arbitrary."""
+    """Encode each value of an Arrow array as a byte string for a `Dictionary`. A missing value gets arbitrary bytes."""
     kind = array.type
     if not is_number(kind):
         array = (
@@ -173,8 +171,9 @@ class Dictionary:
         return self._encode(keys, False)
 
     def in_order(self, nbytes: int) -> Iterator[tuple[Array, Keys]]:
-        """Yield the codes and keys, sorted by key, in stretches of about `nbytes`. The dictionary is unusable
-        afterwards.
+        """Yield pairs of codes and their keys, sorted by key, about `nbytes` at a time.
+
+        The dictionary is unusable afterwards.
         """
         del self._slots
         places, step = self._places[: len(self)], max(1, nbytes * len(self) // (8 * int(self._used[1])))

@@ -22,7 +22,10 @@ def _used_categories(table: LabelTable, memory: int) -> dict[int, Array]:
 
 
 def _erased(table: LabelTable | None, removed: Span, kept: Span, memory: int) -> LabelTable | None:
-    """Return the kept rows, without the categories that only the removed rows had."""
+    """Return the rows of `table` at the positions `kept`, or None if there is no table.
+
+    Categorical columns lose the categories that only the rows at the positions `removed` had.
+    """
     if table is None:
         return None
     rest = subset(table, kept)

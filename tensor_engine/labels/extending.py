@@ -55,7 +55,7 @@ def check_order_stays(old: Axis, new: Axis, dim: str) -> None:
 
 
 def continued(old: Axis, new: Axis, sizes: Sequence[int], dim: str) -> Axis:
-    """Return the stored axis `old` with all the positions of `new` added at its end."""
+    """Return the stored axis `old` with all positions of `new` added at its end. `sizes` has the two lengths."""
     if all(sizes) and (old.labels is None) != (new.labels is None):
         raise _missing_labels_error(dim, old)
     if not sizes[1]:
@@ -70,7 +70,10 @@ def continued(old: Axis, new: Axis, sizes: Sequence[int], dim: str) -> Axis:
 
 
 def _adds_annotations(old: Axis, new: Axis, rows: Array, places: Array, memory: int) -> bool:
-    """Return whether some `rows` of a batch have an annotation that the stored `places` lack."""
+    """Return whether an appended batch's axis `new` has an annotation value that the stored axis `old` is missing.
+
+    The positions `rows` of `new` are compared with the positions `places` of `old`, pair by pair.
+    """
     assert new.annotations
     names, known = new.annotation_names, old.annotation_names
     for start, arrays in subset(new.annotations, rows).stretches(memory):
@@ -84,7 +87,11 @@ def _adds_annotations(old: Axis, new: Axis, rows: Array, places: Array, memory: 
 def _with_batch_annotations(
     old: Axis, new: Axis, sizes: Sequence[int], places: Array | None, dim: str, memory: int
 ) -> Axis:
-    """Return the stored axis with its missing annotations filled in from the batch, at the positions that both have."""
+    """Return the stored axis `old` with its missing annotations filled in from `new`, the axis of an appended batch.
+
+    `sizes` has the lengths of the two axes. `places` has the stored position of each position of `new`, or -1 for one
+    that is not stored. If it is None, equal positions correspond.
+    """
     if not new.annotations or (old.annotations and old.annotations.token == new.annotations.token):
         return old
     rows = np.arange(min(sizes)) if places is None else np.flatnonzero(places >= 0)
@@ -98,7 +105,10 @@ def _with_batch_annotations(
 
 
 def by_position(old: Axis, new: Axis, sizes: Sequence[int], dim: str, memory: int) -> Extension:
-    """Extend a stored axis by position. This applies if either axis has no labels, or if both have the same labels."""
+    """Return how the stored axis `old` grows when a batch with the axis `new` is appended position by position.
+
+    This applies if either axis has no labels, or if both have the same labels. `sizes` has their lengths.
+    """
     if sizes[0] != sizes[1] and all(sizes) and (old.labels or new.labels):
         raise _missing_labels_error(dim, old)
     if sizes[0] == sizes[1] and new.labels and not old.labels:
@@ -121,7 +131,7 @@ def matched(old: Axis, new: Axis, dim: str, memory: int) -> Array | None:
 
 
 def _empty_bins(frequency: Frequency, stored: LabelTable, added: LabelTable, dim: str, memory: int) -> LabelTable:
-    """Return the bins without rows that lie between the added bins and the first or last stored bin.
+    """Return the labels of the time bins that fill the gaps when the bins `added` are put before or after `stored`.
 
     Gaps among the stored bins are not filled, so bins that were deleted stay out.
     """
@@ -145,7 +155,7 @@ def _is_kept_in_order(stored: LabelTable, added: LabelTable, dim: str, memory: i
 
 
 def _sorted_places(stored: LabelTable, added: LabelTable, dim: str, memory: int) -> Array:
-    """Return the position of each added label once it is put in order among the ascending stored ones."""
+    """Return the position that each label of `added` gets when it is merged in order into the ascending `stored`."""
     stored, added = alike([stored, added], dim)
     keys = sort_keys(added.whole()[0])
     order, places = keys.argsort(), np.empty(len(keys), np.int64)
@@ -183,7 +193,11 @@ def _with_added(old: Axis, added: Axis, dim: str, memory: int) -> Extension:
 
 
 def by_label(old: Axis, new: Axis, places: Array, join: str | None, dim: str, memory: int) -> Extension:
-    """Extend a stored axis by label. `places` has the stored position of each label of the batch, from `matched`."""
+    """Return how the stored axis `old` grows when a batch with the axis `new` is appended by matching labels.
+
+    `places` has the stored position of each label of the batch, or -1 for a new label. New labels are added unless
+    `join` is "left" or "inner".
+    """
     assert old.labels
     size, places = old.labels.length, places.copy()
     old = _with_batch_annotations(old, new, [size, len(places)], places, dim, memory)

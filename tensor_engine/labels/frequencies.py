@@ -28,9 +28,9 @@ def is_frequency(bins: Any) -> bool:
 
 
 def _parsed(given: Any) -> tuple[int, int, int]:
-    """Parse a pandas frequency, and return its length in months, its length in nanoseconds, and its origin.
+    """Parse a pandas frequency, and return a bin's length in months, its length in nanoseconds, and an origin.
 
-    One of the two lengths is 0.
+    One of the two lengths is 0. The origin is the start of some bin, counted from 1970 in the unit of the other.
     """
     match = re.fullmatch(r"(\d*)(W|M|Q|Y)([SE]?)(?:-([A-Z]{3}))?", str(getattr(given, "freqstr", given)))
     if not match:
@@ -79,18 +79,18 @@ class Frequency:
 
     @property
     def unit(self) -> str:
-        """Return the length of a tick: the coarsest NumPy unit, up to seconds, that holds the start of every bin."""
+        """Return the unit in which times are counted: the coarsest of "s", "ms", "us" and "ns" that fits all bins."""
         return next(unit for unit, length in _NANOSECONDS.items() if not self.nanoseconds % length)
 
     def _ticks(self, nanoseconds: int) -> int:
         return nanoseconds // _NANOSECONDS[self.unit]
 
     def ticks_of(self, times: Any) -> Array:
-        """Return Arrow's times or dates as ticks, rounded down."""
+        """Convert Arrow times or dates to int64 counts of `self.unit` since 1970, rounded down."""
         return times.to_numpy(zero_copy_only=False).astype(f"M8[{self.unit}]").view(np.int64)
 
     def index_of(self, ticks: Array, unit: str) -> Any:
-        """Convert ticks to a DatetimeIndex in the frequency's zone.
+        """Convert integer counts of `self.unit` since 1970 to a DatetimeIndex in the frequency's time zone.
 
         The index has the given `unit`, unless that is too coarse or its range is too short.
         """
@@ -101,24 +101,24 @@ class Frequency:
         return index.as_unit(unit) if fits and length == _NANOSECONDS[unit] else index
 
     def _offsets(self, instants: Array) -> Array:
-        """Return how far the clock is ahead of UTC at each instant."""
+        """Return the time zone's offset from UTC at each UTC time. Both are integers in `self.unit`."""
         times = pd.DatetimeIndex(instants.view(f"M8[{self.unit}]")).tz_localize("UTC")
         return times.tz_convert(self.zone).tz_localize(None).asi8 - instants
 
     def _numbers(self, clock: Array) -> Array:
-        """Return the number of the bin that each reading of the clock is in."""
+        """Return the number of the bin that each local time in `clock` lies in. Bin 0 starts at `origin`."""
         if self.months:
             return (clock.view("M8[s]").astype("M8[M]").view(np.int64) - self.origin) // self.months
         return (clock - self._ticks(self.origin)) // self._ticks(self.nanoseconds)
 
     def _readings(self, numbers: Array) -> Array:
-        """Return what the clock reads at the start of each numbered bin."""
+        """Return the local time at which each numbered bin starts, in `self.unit` since 1970."""
         if self.months:
             return (numbers * self.months + self.origin).view("M8[M]").astype("M8[s]").view(np.int64)
         return numbers * self._ticks(self.nanoseconds) + self._ticks(self.origin)
 
     def _changes(self, before: Array, after: Array) -> Array:
-        """Return the instant at which the clock is changed between each pair of instants, by bisection."""
+        """Return the time at which the zone's UTC offset changes between each time in `before` and that in `after`."""
         offsets = self._offsets(after)
         while (after - before > 1).any():
             middle = before + (after - before) // 2
@@ -127,7 +127,7 @@ class Frequency:
         return after
 
     def _first_reaching(self, readings: Array) -> Array:
-        """Return the first instant at which the clock shows each reading, or jumps past it."""
+        """Return the first UTC time at which the local clock shows each time in `readings`, or jumps past it."""
         day = self._ticks(_DAY)
         earlier, later = (readings - self._offsets(readings + shift) for shift in (-day, day))
         instants = np.where(earlier + self._offsets(earlier) == readings, earlier, later)
@@ -155,7 +155,7 @@ class Frequency:
         return starts[starts.searchsorted(instants, "right") - 1]
 
     def _shortest(self) -> int:
-        """Return a bin's least length in ticks, ignoring changes of the clock."""
+        """Return the least length of a bin in `self.unit`, ignoring changes such as daylight saving time."""
         return self._ticks(self.nanoseconds or 28 * self.months * _DAY)
 
     def count_between(self, first: int, last: int) -> int:

@@ -28,7 +28,10 @@ def _are_neighbours(bins: Bins, array: Any) -> Array:
 
 
 def check_no_gaps(axis: Axis, length: int | None, memory: int) -> None:
-    """Raise if a window of `length` positions has bins that are not neighbours. None means the whole axis."""
+    """Raise ValueError if a binned axis skips a bin within a window, when it is cut into windows of `length` positions.
+
+    If `length` is None, the whole axis is one window.
+    """
     if not (axis.bins and (table := axis.labels)):
         return
     step, dim = max(1, DriverShare.BLOCK.of(memory) // 128), axis.name  # Each label is allowed 128 bytes.

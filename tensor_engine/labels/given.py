@@ -68,8 +68,9 @@ def to_index(values: Any, what: str) -> Any:
 
 
 def _held_table(named: Sequence[tuple[Any, Any]], what: str) -> LabelTable:
-    """Copy pairs of a name and pandas values into a table. In `what`, "{}" stands for the name of a column
-    that fails.
+    """Copy pairs of a column name and pandas values into a label table in memory.
+
+    `what` starts the TypeError for a column that Arrow cannot hold. In it, "{}" stands for the column's name.
     """
     columns, arrays = [], []
     for name, values in named:
@@ -187,7 +188,10 @@ def check_same_labels(axis: Axis, dim: str, other: Axis, what: str, memory: int)
 
 
 def column_along(axis: Axis, dim: str, values: Any, what: str, memory: int) -> Any:
-    """Return the cells of a 1-D tensor whose labels agree with those of `axis`. Return anything else as it is."""
+    """Convert `values` to a NumPy array if it is a 1-D tensor, and return anything else as it is.
+
+    Raise if the tensor's labels differ from those of `axis`. `what` names the values in error messages.
+    """
     if not isinstance(own := getattr(values, "_axes", None), tuple):
         return values
     if len(own) != 1:
@@ -201,7 +205,11 @@ def column_along(axis: Axis, dim: str, values: Any, what: str, memory: int) -> A
 
 
 def _annotated(axis: Axis, values: Any, size: int, takes_index: bool, memory: int) -> Axis:
-    """Add, replace or remove columns of an axis's annotations. With `takes_index`, their index may become labels."""
+    """Return the axis with the annotation columns in `values`, a DataFrame or a dict, added or replaced.
+
+    A column that is None in a dict is removed. With `takes_index`, an axis without labels takes the index of `values`
+    as its labels.
+    """
     dim, known = str(axis.name), axis.annotation_names
     removed = [name for name, each in values.items() if each is None] if isinstance(values, Mapping) else []
     if removed:

@@ -98,9 +98,7 @@ def repeated(table: LabelTable, position: int, dim: str) -> RepeatedLabelError:
 
 
 def _places(table: LabelTable, wanted: LabelTable, dim: str, memory: int) -> Array:
-    """Return the position in `table` of each wanted label, or -1. Raise if `table` has a wanted label more
-    than once.
-    """
+    """Return the position in `table` of each label of `wanted`, or -1. Raise if `table` repeats a wanted label."""
     found = np.empty(wanted.length, np.int64)
     extra = wanted.row_bytes + 2 * KEY_BYTES
     for start, arrays in wanted.stretches(max(memory, _ALWAYS_HELD), extra, DriverShare.WORKING):

@@ -39,16 +39,17 @@ _DRIVER_BYTES = 2**26  # Under any budget, the driver may use this much to keep 
 
 
 def _keep(task: Task, area: ScratchDir, array: Array, edges: Array | None = None) -> KeptBytes:
-    """Keep an array in the scratch space `area`, or in memory if it is small and there is room.
+    """Keep an array in the scratch space `area`, or in memory if it is small and there is room, and return a handle.
 
-    A small array is copied, as it may be a view of a larger one.
+    `edges` has the positions that cut the array into segments which can be read separately. A small array is copied, as
+    it may be a view of a larger one.
     """
     is_small = array.nbytes <= _SMALL_BYTES
     return Spiller(task, Lifetime.JOB if is_small else None, area).keep(array.copy() if is_small else array, edges)
 
 
 class _Stretch(NamedTuple):
-    """A stretch holds consecutive keys of a run, in segments that can be read separately."""
+    """A stretch holds some consecutive sorted labels, encoded as bytes, in segments that can be read separately."""
 
     lengths: KeptBytes
     data: KeptBytes
@@ -80,7 +81,11 @@ def _separator(before: bytes, key: bytes) -> bytes:
 
 
 def _segments(keys: Keys, before: bytes, nbytes: int) -> tuple[Array, list[bytes]]:
-    """Cut sorted keys into segments of about `nbytes`. Return their edges and their separators."""
+    """Cut sorted keys into segments of about `nbytes`. `before` is the key that precedes them all.
+
+    Return the position at which each segment starts, followed by the number of keys, and a separator for each segment:
+    a prefix of its first key that sorts after all earlier keys.
+    """
     starts = range(0, keys.length, max(1, nbytes // (keys.nbytes // keys.length + 8)))
     separators = [_separator(keys.at(start - 1) if start else before, keys.at(start)) for start in starts]
     step = 1 + _BYTES_PER_SEPARATOR_BYTE * sum(map(len, separators)) // (keys.nbytes + 8 * keys.length)
@@ -88,7 +93,7 @@ def _segments(keys: Keys, before: bytes, nbytes: int) -> tuple[Array, list[bytes
 
 
 class LabelRun(NamedTuple):
-    """A run holds the sorted keys of one dictionary, and the codes that they had in it."""
+    """A run holds the distinct labels that one `Dictionary` collected, sorted, and the code that each had in it."""
 
     stretches: list[_Stretch]
     codes: list[KeptBytes]
@@ -119,7 +124,11 @@ class _Range(NamedTuple):
 
 
 def _rank(column: Column, area: ScratchDir, kept: ScratchDir, task: Task, span: _Range) -> tuple[list[LabelTable], Any]:
-    """Sort the distinct labels of one range. Return them as pieces, with the rank in the range of each run's keys."""
+    """Merge the labels that all sorted runs have in the range `span`, and number the distinct ones in order from 0.
+
+    Return those labels as small tables, which spill to the scratch space `kept`. Also return an array that spills to
+    `area`, and has the number of every label that was read, with a segment for each run.
+    """
     dictionary, codes, edges = Dictionary(task.memory), [np.empty(0, np.int32)], [0]
     for stretches in span.runs:
         task.checkpoint()
@@ -139,7 +148,10 @@ def _rank(column: Column, area: ScratchDir, kept: ScratchDir, task: Task, span: 
 
 
 def _splitters(job: Job, runs: Sequence[LabelRun], dim: str) -> list[bytes]:
-    """Return the lowest key of each range of labels. A range fits one dictionary even if no two runs share a key."""
+    """Split the labels of the sorted `runs` into ranges that one task can merge, and return each range's lowest key.
+
+    A range fits a task's memory even if no two runs share a label.
+    """
     segments = sorted(
         (separator, cost)
         for run in runs
@@ -167,7 +179,7 @@ def _splitters(job: Job, runs: Sequence[LabelRun], dim: str) -> list[bytes]:
 
 
 class Positions(NamedTuple):
-    """This holds the files that map the codes of the run `number` to positions on the axis."""
+    """This maps the temporary codes of labels in one `LabelRun`, the `number`-th, to their positions on the axis."""
 
     codes: list[KeptBytes]
     #: Each range has its first position on the axis, and a file of ranks with a segment for each run.
@@ -187,7 +199,7 @@ class Positions(NamedTuple):
         return positions
 
     def alone(self) -> "Positions":
-        """Return a copy without the segments of other runs, which is smaller to send to a task."""
+        """Return the same map without the data for other runs of labels, so that it is smaller to send to a task."""
         return Positions(
             self.codes, [(first, file.segments(self.number, self.number + 1)) for first, file in self.ranges], 0
         )
@@ -196,9 +208,10 @@ class Positions(NamedTuple):
 def numbered(
     job: Job, area: ScratchDir, runs: Sequence[LabelRun], column: Column
 ) -> tuple[LabelTable, list[Positions]]:
-    """Merge the runs, and return their sorted distinct labels and, for each run, the map from its codes to positions.
+    """Merge sorted runs of labels into the distinct labels of an axis, whose name and type `column` gives.
 
-    The labels outlive the job. The maps last only as long as the scratch space `area`.
+    Return the sorted labels and, for each run, the map from its temporary codes to positions on the axis. The labels
+    outlive the job. The maps last only as long as the scratch space `area`.
     """
     lows, kept = _splitters(job, runs, str(column.name)), job.new_scratch()
     spans = (_Range(*ends, [run.around(*ends) for run in runs]) for ends in itertools.pairwise([*lows, None]))  # type: ignore[arg-type, call-arg]

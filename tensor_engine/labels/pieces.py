@@ -1,5 +1,6 @@
-"""Keeping label tables as *pieces* of about a megabyte: checksummed Arrow files in a store or in scratch space, or
-arrays in memory.
+"""Keeping label tables as *pieces* of about a megabyte.
+
+A piece is a checksummed Arrow file in a store or in scratch space, or arrays in memory.
 """
 
 import json
@@ -67,10 +68,9 @@ def load_columns(data: bytes) -> list[Column]:
 
 
 def cut_rows(stretches: Iterable[Arrays], nbytes: int) -> Iterator[Arrays]:
-    """Yield the same rows regrouped into pieces of at most `nbytes`, and at most `PIECE_BYTES` so that any budget can
-    read them.
+    """Regroup consecutive batches of rows, each a list of Arrow arrays, and yield batches of at most `nbytes`.
 
-    A single row may be larger than that.
+    They also stay within `PIECE_BYTES`, so that any budget can read them. A single row may be larger than that.
     """
     limit, waiting, held = min(PIECE_BYTES, nbytes), list[Arrays](), 0
     passed = 0
@@ -185,7 +185,10 @@ class _ReservedTable(HeldTable):
 
 
 def keep_rows(task: Task, area: ScratchDir, columns: Sequence[Column], stretches: Iterable[Arrays]) -> list[LabelTable]:
-    """Keep rows as pieces, in memory while the budget has room and then in `area`. `kept_table` makes them a table."""
+    """Store batches of label rows, in memory while the budget has room and then in the scratch space `area`.
+
+    Return them as a list of small tables, which `kept_table` joins into one.
+    """
     pieces: list[LabelTable] = []
     spiller = Spiller(task, Lifetime.TENSOR, area)
     # Writing a piece takes about eight times its size. Under a very small budget, fewer files matter more.

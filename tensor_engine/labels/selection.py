@@ -66,7 +66,11 @@ def _by_position(wanted: Any, size: int, dim: str, skips_unknown: bool) -> Selec
 def _select(
     table: LabelTable | None, wanted: Any, axis: Axis, size: int, dim: str, options: _Options
 ) -> tuple[Selection, bool]:
-    """Return the positions that `wanted` selects in `table`, and whether it is a list, whose order must be kept."""
+    """Return the positions on `axis` that `wanted`, a label, a list, a slice or a boolean mask, selects.
+
+    `table` has the labels or the annotation to search. If it is None, `wanted` holds positions. Also return whether
+    `wanted` is a list of labels or positions, whose order must be kept.
+    """
     wanted = wanted.values[()] if hasattr(wanted, "coords") and not wanted.ndim else wanted
     wanted = wanted[()] if isinstance(wanted, np.ndarray) and not wanted.ndim else wanted
     wanted = sorted(wanted) if isinstance(wanted, set | frozenset) else wanted
@@ -99,9 +103,7 @@ def as_array(selection: Selection) -> Array:
 
 
 def _column(axes: Sequence[Axis], name: str) -> tuple[int, LabelTable] | None:
-    """Return the annotation or level of labels with this name, and the number of its axis. Return None if there is
-    none.
-    """
+    """Return the annotation or level of labels with this name and the number of its axis, or None if there is none."""
     found = [
         (place, PickedTable(table, [number]))
         for place, axis in enumerate(axes)
@@ -150,7 +152,10 @@ def selections(
 
 
 def _intersection(found: Sequence[tuple[Selection, bool]]) -> Selection:
-    """Return the positions that all selections have, in the order of the first list, or else of the first selection."""
+    """Return the positions that are in all the selections `found`, each paired with whether it was given as a list.
+
+    The result is in the order of the first list, or else of the first selection.
+    """
     chosen, *others = (selection for selection, _ in sorted(found, key=lambda each: not each[1]))
     for allowed in others:
         chosen = as_array(chosen)[np.isin(as_array(chosen), as_array(allowed))]
@@ -158,8 +163,9 @@ def _intersection(found: Sequence[tuple[Selection, bool]]) -> Selection:
 
 
 def _as_range_if_consecutive(selection: Selection) -> Selection:
-    """Return consecutive positions as a range, so that only the blocks that hold them are read. Keep any others as they
-    are.
+    """Return a selection of consecutive positions as a range, and any other selection as it is.
+
+    With a range, only the blocks that hold the positions are read.
     """
     if isinstance(selection, np.ndarray) and (np.diff(selection) == 1).all():
         return range(int(selection[0]), int(selection[-1]) + 1) if len(selection) else range(0)

@@ -39,10 +39,10 @@ class PartialBinError(ValueError):
 
 
 class Selector:
-    """A selector finds the positions of labels in one table.
+    """A selector finds the positions of wanted labels in a table of the labels or an annotation of an axis.
 
-    `is_found` and `bins` are the attributes of the table's `Axis`. `is_deleting` says that the selected entries are
-    going to be removed from a stored tensor.
+    `is_found` says that the axis's labels were collected from rows of data, and `bins` describes the bins that the
+    labels stand for, if any. `is_deleting` says that the selected entries are going to be removed from a stored tensor.
     """
 
     def __init__(
@@ -84,8 +84,9 @@ class Selector:
         return np.concatenate(found)
 
     def _span(self, label: Any) -> tuple[Any, Any]:
-        """Return the least and the greatest value that a label stands for. A date as text covers its whole day or
-        month.
+        """Return the least and the greatest value that a label stands for.
+
+        A date given as text covers its whole day or month.
         """
         try:
             if isinstance(self._ends, pd.DatetimeIndex):
@@ -143,13 +144,17 @@ class Selector:
             raise self._unknown_label_error(high if low is None else low) from None
 
     def _periodic_bins(self, *values: Any) -> Edges | None:
-        """Return the bins if they have a period and all the values are numbers or None. Otherwise return None."""
+        """Return the axis's bins if they wrap around, as longitudes do, and all `values` are numbers or None.
+
+        Otherwise return None.
+        """
         are_numbers = all(isinstance(value, numbers.Real | None) for value in values)
         return self._bins if are_numbers and isinstance(self._bins, Edges) and self._bins.period else None
 
     def _wrapping_slice(self, bins: Edges, start: Any, stop: Any) -> Array:
-        """Return the positions of the bins from `start` to `stop`, in that order, wrapping around the period if
-        necessary.
+        """Return the positions of the bins from the value `start` to `stop` on an axis that wraps around.
+
+        For longitudes, 350 to 10 gives the bins up to 360 and then those from 0.
         """
         is_flipped = self._descends()
         if is_flipped and start is not None and stop is not None and start > stop:
@@ -266,7 +271,10 @@ class Selector:
         return not isinstance(self._kind, pd.IntervalIndex | pd.DatetimeIndex | pd.PeriodIndex)
 
     def _instants(self, wanted: Any) -> Any:
-        """Return times as a DatetimeIndex. They may be rounded down only if they stand for the bins that hold them."""
+        """Convert the times `wanted` to a DatetimeIndex that can be compared with the axis's labels.
+
+        A time that is finer than the labels' unit may be rounded down only if the axis has time bins.
+        """
         kind, may_round = self._kind, isinstance(self._bins, Frequency)
         if isinstance(wanted, pd.DatetimeIndex):
             return wanted.tz_localize(kind.tz) if wanted.tz is None else wanted

@@ -1,6 +1,4 @@
-"""Mapping the values of a table's column to the positions of an axis: by given labels, by bins, or by
-distinct values.
-"""
+"""Mapping the values of a table's column to an axis's positions: by given labels, by bins, or by distinct values."""
 
 import math
 import numbers
@@ -38,8 +36,9 @@ _EDGE_BYTES = 100  # An edge takes this much while its bin is labelled, mostly a
 
 
 def plain_values(array: Any) -> Any:
-    """Convert an Arrow array to the type that labels are held in, decoding dictionaries, extension types and
-    decimals.
+    """Convert an Arrow array to the type that labels are held in.
+
+    Dictionaries, extension types and decimals are decoded.
     """
     array = pc.take(array.dictionary, array.indices) if pa.types.is_dictionary(array.type) else array
     array = array.storage if isinstance(array.type, pa.BaseExtensionType) else array
@@ -80,16 +79,20 @@ class TableAxis(ABC):
         self.dim, self.column = str(field.name), _column(field)
 
     def _refuse_type(self, field: Any, message: str, usual: Column) -> None:
-        """Raise TypeError with `message`, unless the field has a type that a column without rows gets.
+        """Raise TypeError with `message` for an Arrow field whose type does not suit this axis.
 
-        Such a column is given the `usual` type, and the error is raised only if it turns out to have values.
+        A null or float64 field may only be an empty column. For those, the axis takes the type of the column `usual`,
+        and the error is put off until a value is seen.
         """
         if field.type not in (pa.null(), pa.float64()):
             raise TypeError(message)
         self._wrong_type, self.column = message, usual.named(self.dim)
 
     def _check_deferred_type(self, array: Any) -> Any:
-        """Return the array to place, or raise the TypeError that `_refuse_type` put off if the array has values."""
+        """Return a batch's column, or raise TypeError if it has rows and a type that suits only an empty column.
+
+        An empty column of such a type is returned in the axis's own type.
+        """
         if self._wrong_type and len(array):
             raise TypeError(self._wrong_type)
         return self.column.nulls(0) if self._wrong_type else array
@@ -117,7 +120,7 @@ class TableAxis(ABC):
 
 
 def common_field(fields: Sequence[Any]) -> Any:
-    """Return the first of the columns whose labels are shared, with a type that holds the values of all."""
+    """Return the first of some Arrow fields, with a type that holds the values of all, or raise TypeError."""
     if all(field.type == fields[0].type for field in fields):
         return fields[0]
     try:

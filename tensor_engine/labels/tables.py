@@ -40,7 +40,7 @@ _MAX_ROWS = 2**34  # Going through a longer table would take hours, however few 
 
 
 def token_of(*members: Any) -> str:
-    """Return a hash of the arguments, for use as the token of a table that is made from them."""
+    """Return a hash of the arguments as text, to identify a label table that is made from them without reading it."""
     digest = hashlib.sha256()
     for member in members:
         for each in ("runs", member.starts, member.offsets) if isinstance(member, Runs) else [member]:
@@ -56,9 +56,7 @@ class LabelTable(ABC):
     token: str
 
     def identity(self) -> Any:
-        """Return the attributes that identify the table in any process. The token is left out, as it holds
-        only in one.
-        """
+        """Return the attributes that identify the table in any process: all but `token`, which is valid in only one."""
         return attributes(self, "token")
 
     @property
@@ -90,8 +88,9 @@ class LabelTable(ABC):
 
     @cached_property
     def index(self) -> Any:
-        """Return all rows as a pandas Index, for the caller. The engine's own work uses `stretches` to stay within the
-        budget.
+        """Return all rows as a pandas Index, for the user.
+
+        The engine's own work uses `stretches` instead, to stay within the budget.
         """
         return as_index(self.columns, self.whole())
 
@@ -223,9 +222,7 @@ def is_held(table: LabelTable) -> bool:
 
 
 def is_shuffled(table: LabelTable) -> bool:
-    """Return whether a table is a subset whose rows are out of order, so that neighbours may lie far apart in its
-    origin.
-    """
+    """Return whether a table is a view of another's rows out of order, so that neighbours may lie far apart."""
     positions = table.positions if isinstance(table, _SubsetTable) else None
     return isinstance(positions, np.ndarray) and bool((positions[1:] < positions[:-1]).any())
 
@@ -319,7 +316,10 @@ def _holds_all(column: Column, table: LabelTable, place: int) -> bool:
 
 
 def _are_among(ordered: Column, table: LabelTable, place: int) -> bool:
-    """Return whether a column without an order of its own has only values that are among some ordered categories."""
+    """Return whether the column at `place` in `table` fits the ordered categories of the column `ordered`.
+
+    All its values must be among them. If it has ordered categories itself, it must need no conversion.
+    """
     own = table.columns[place]
     assert ordered.categories
     if own.is_ordered:
@@ -334,9 +334,10 @@ def _are_among(ordered: Column, table: LabelTable, place: int) -> bool:
 
 
 def _exact_common_column(sources: Sequence[tuple[LabelTable, int]], what: str) -> Column:
-    """Return a column whose type holds the values of one column of each table exactly, or raise TypeError.
+    """Return a column whose type holds the values of several columns exactly, or raise TypeError about `what`.
 
-    Only columns that have another type than the result are read.
+    Each of `sources` is a table and the number of a column in it. Only columns that have another type than the result
+    are read.
     """
     columns = [table.columns[place] for table, place in sources]
     try:
@@ -375,7 +376,10 @@ def chained_labels(members: Sequence[LabelTable], dim: str) -> LabelTable:
 
 
 def _by_name(members: Sequence[LabelTable]) -> tuple[list[Column], list[list[int | None]]]:
-    """Return a column for each name that any member has, and the numbers of those columns in each member, or None."""
+    """Match the columns of several tables by name, and return one column of a common type for each name.
+
+    Also return, for each table, the number that each of those columns has in it, or None where it lacks one.
+    """
     names = [{column.name: place for place, column in enumerate(member.columns)} for member in members]
     columns = [
         _exact_common_column(
@@ -409,8 +413,9 @@ class _Zeros:
 
 
 def chained_annotations(given: Sequence[LabelTable | None], lengths: Sequence[int]) -> LabelTable | None:
-    """Concatenate tables of annotations. The result has the columns of all, with missing values where a table lacks
-    one.
+    """Concatenate tables of annotations, of which any may be None. `lengths` has the number of rows of each.
+
+    The result has the columns of all, with missing values where a table lacks one.
     """
     if (first := next(filter(None, given), None)) is None:
         return None

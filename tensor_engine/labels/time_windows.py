@@ -60,7 +60,10 @@ def _times(axis: Axis, dim: str, memory: int) -> Any:
 
 
 def window_starts(axis: Axis, dim: str, window: Any, memory: int) -> Array:
-    """Return the first position of the window that ends at each position. Its left end is open, as in pandas."""
+    """Return, for each position of an axis of times, the first position of the rolling window that ends there.
+
+    `window` is a duration such as "7D". A time exactly that long before is outside the window, as in pandas.
+    """
     duration, times = _duration(window), _times(axis, dim, memory)
     if getattr(times, "tz", None) and duration == duration.floor("D"):
         # Seven days are seven daily labels, also in the weeks in which the clocks change.
