@@ -31,7 +31,7 @@ def array(items: Any, kind: Any = None) -> Any:
 
 
 class PageReleaser:
-    """This returns freed pages to the system every few batches, if `memory` is too small to let allocators keep them.
+    """This makes Arrow return freed memory to the operating system every few batches, if the budget `memory` is small.
 
     Parquet's codecs use Arrow's own allocator whatever pool they are given, and aligned blocks leave holes in the
     system's heap.

@@ -25,7 +25,11 @@ def _complex_pair(names: Sequence[Any], stem: Any) -> list[int]:
 
 
 def _check_last(names: Sequence[Any], has_axes: bool, label: str) -> None:
-    """Raise if the column names suggest that the last column is not the value."""
+    """Raise if the column `names` of a table suggest that the last column is not the value.
+
+    `has_axes` says that the coordinate columns have been picked, and are not among `names`. `label` names the table in
+    the message.
+    """
     if found := objection(names, has_axes):
         reason, options = found
         advice = ", ".join(f"{option}={setting!r}" for option, setting in options.items())

@@ -68,7 +68,10 @@ def _holds_uuids(values: Any) -> bool:
 
 
 def _convertible(values: Any, kind: Any = None) -> Any:
-    """Return a column in a form that Arrow converts without loss."""
+    """Return a column of values in a form that Arrow converts without loss, to the Arrow type `kind` if that is known.
+
+    This handles lists of NumPy dates, dates mixed with datetimes, UUIDs and cftime's dates.
+    """
     if isinstance(values, list | tuple) and set(map(type, values)) - {type(None)} == {np.datetime64}:
         return np.array(values, "datetime64")  # Arrow takes NumPy's days, and mixed units, only in an array.
     if _mixes_dates(values) if kind is None else pa.types.is_timestamp(kind) and datetime.date in map(type, values):

@@ -46,7 +46,10 @@ def keep(
     scratch: ScratchDir | None = None,
     max_held: float = math.inf,
 ) -> list[KeptBatch]:
-    """Keep the batches that are not empty, in memory or in scratch space. The other arguments go to a `Spiller`."""
+    """Store the non-empty Arrow batches in memory or in scratch space, and return handles that read them back.
+
+    Up to `max_held` bytes may stay in memory. `lifetime` says for how long, and if it is None, all go to `scratch`.
+    """
     spiller, kept = Spiller(task, lifetime, scratch, max_held), []
     for batch in batches:
         task.checkpoint()

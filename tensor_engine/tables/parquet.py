@@ -66,10 +66,10 @@ class Footer:
 
 
 def _with_numbers(footers: Sequence[Footer]) -> list[Footer]:
-    """Return the footers with each file's share of a named RangeIndex, where that can be known.
+    """Return the footers of Parquet files with `numbers` set to the values of each file's rows in a named RangeIndex.
 
-    When Arrow splits a table, it records the whole range in every file. If the files are in partition folders, the rows
-    were reordered, so the range no longer applies.
+    When Arrow splits a pandas table, it records the whole range in every file. `numbers` stays unset where the values
+    cannot be known, as when the rows were reordered into partition folders.
     """
     whole, starts = footers[0].index.numbers, list(itertools.accumulate((each.count for each in footers), initial=0))
     if not (whole and len(whole) == starts[-1] and all(each.index.numbers == whole for each in footers)):
@@ -183,7 +183,10 @@ def _where(files: Sequence[File], starts: Sequence[int], row: int) -> str:
 
 
 def _origin(footer: Footer, name: str) -> _Origin:
-    """Return where a file has a column: its name there, the numbers of a RangeIndex, or None if the file lacks it."""
+    """Return how to get the column `name` from the Parquet file with this footer, or None if the file lacks it.
+
+    The result is the name as the file spells it, or the range of values if the column is a pandas RangeIndex.
+    """
     stored = footer.schema.names
     if (count := stored.count(spelled := as_spelled(stored, name))) > 1:
         raise FormatError(f"Several columns of {footer.file} are named {name!r}. Write it with names that differ.")

@@ -51,7 +51,10 @@ def _read(stream: io.BytesIO, kind: int) -> Any:
 
 
 def _encode(kind: int, value: Any) -> bytes:
-    """Return the bytes of a value. A struct may be given as the bytes that it was encoded to before."""
+    """Encode a value of the type code `kind` in Thrift's compact protocol, which Parquet's footers use.
+
+    A struct may be given as the bytes that it was encoded to before.
+    """
     if kind in (_I16, _I32, _I64):
         return _varint(value << 1 ^ value >> 63)
     if kind == _LIST:
@@ -83,8 +86,9 @@ def _shift(struct: _Struct, numbers: Sequence[int], distance: int) -> None:
 
 
 class GrowingFooter:
-    """This builds a file's footer as row groups are added. `empty` is a Parquet file with the same columns
-    and no rows.
+    """This builds the footer of a Parquet file as row groups are added.
+
+    `empty` is a Parquet file with the same columns and no rows.
     """
 
     def __init__(self, empty: Any) -> None:

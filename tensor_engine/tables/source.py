@@ -19,8 +19,9 @@ _MIN_BATCH_ROWS = 2**12  # A batch with fewer rows than this is joined to the ne
 
 @dataclass(frozen=True)
 class BatchRequest:
-    """A request asks for batches of at most `rows` rows and about `nbytes` bytes. If `columns` is None, all
-    are read.
+    """A request asks a table for batches of at most `rows` rows and about `nbytes` bytes.
+
+    If `columns` is None, all columns are read.
     """
 
     rows: int
@@ -62,14 +63,14 @@ class TableSource(ABC):
 
     @abstractmethod
     def prepare(self, job: Job) -> tuple[Partitions, int]:
-        """Return a function that gives the partitions, and the number of rows.
+        """Make the table readable by the tasks of `job`. Return a function that gives partitions, and the row count.
 
         Rows that tasks could not read twice are first copied to memory or scratch space.
         """
 
     @abstractmethod
     def is_kept(self, shares_memory: bool) -> bool:
-        """Return whether `prepare` makes a pass over the rows to keep a copy of them."""
+        """Return whether `prepare` has to copy the rows first. `shares_memory` says that tasks run in this process."""
 
     def partitions(self, length: int) -> Iterator[RowPartition]:
         """Yield all rows in partitions of about `length` rows, without keeping a copy.
@@ -89,7 +90,7 @@ def kept_partition(kept: Sequence[KeptBatch]) -> RowPartition:
 
 
 def kept_size(memory: int) -> BatchRequest:
-    """Return the size of the batches that a task or a driver keeps, given its `memory`."""
+    """Return the limits on the rows and bytes of a batch that is copied for later use, under the budget `memory`."""
     return BatchRequest(2**20, TaskShare.BLOCK.of(memory))
 
 
@@ -170,8 +171,9 @@ Slicer: TypeAlias = Callable[[int, int, Sequence[str] | None], Any]
 
 
 def sliced(slicer: Slicer, start: int, stop: int, request: BatchRequest) -> Iterator[Any]:
-    """Yield the rows of a frame from `start` to `stop` in batches. Each batch is sized by the rows of the one
-    before.
+    """Yield the rows of a frame from `start` to `stop` as Arrow batches of the size that `request` asks for.
+
+    ``slicer(start, length, columns)`` makes one batch. The size of a row is estimated from the batch before.
     """
     length = request.length(slicer(start, min(PROBE_ROWS, stop - start), request.columns)) if start < stop else 0
     while start < stop:

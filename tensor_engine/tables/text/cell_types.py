@@ -53,11 +53,18 @@ class CellType(ABC):
 
     @abstractmethod
     def check(self, cells: Any, layout: TextLayout, marks: dict[str, Any]) -> None:
-        """Raise BrokenRow for a cell that does not fit. Add each new mark with the number of its first row."""
+        """Raise BrokenRow if one of the text `cells` cannot be read as this type.
+
+        Features of the text that decide the column's type, such as a decimal comma, are added to `marks`, each with the
+        number of the first row that shows it.
+        """
 
     @abstractmethod
     def settled(self, marks: Marks) -> Self:
-        """Return a copy that has the Arrow type. Raise FormatError if the marks contradict each other."""
+        """Return a copy with the Arrow type that follows from `marks`, the features seen in the whole column's text.
+
+        Raise FormatError if they contradict each other, as a decimal comma and a decimal point do.
+        """
 
     def convert(self, cells: Any, layout: TextLayout) -> Any:
         return pc.cast(cells, self.type)
@@ -146,7 +153,10 @@ def _iso_times(cells: Any, unit: str = "us") -> Any:
 
 
 def _without_zones(cells: Any, marks: dict[str, Any]) -> tuple[Any, Array]:
-    """Split times into what the clock shows and their UTC offset in minutes."""
+    """Split times in text into the text without its time zone, and the UTC offset in minutes, and return both.
+
+    Each offset that occurs is recorded in `marks` with its first row.
+    """
     minutes = np.zeros(len(cells), np.int64)
     left = matches(cells, rf":\d\d(\.\d+)?{_ZONE}$")
     _note(marks, "no offset", ~left)
@@ -187,9 +197,7 @@ def _formatted_times(cells: Any, formats: Sequence[str]) -> Array:
 
 @dataclass(frozen=True)
 class Times(CellType):
-    """This type reads ISO 8601 dates and times. With `is_lenient`, it also reads other spellings that are
-    unambiguous.
-    """
+    """This type reads ISO 8601 dates and times, and with `is_lenient` also other unambiguous spellings."""
 
     is_lenient: bool = False
     #: This is the format that the caller gave, if any.
@@ -206,7 +214,11 @@ class Times(CellType):
         return cls(name, format=format, type=kind, orders=("day",))
 
     def _parse_with_formats(self, cells: Any, marks: dict[str, Any]) -> Array:
-        """Parse times with the caller's format or else the common ones, and mark which orders of day and month fit."""
+        """Parse text as NumPy times, in the caller's format or else the common ones, or raise BrokenRow.
+
+        `marks` gets the first row that rules out reading the day first, or the month first, and the first that is
+        ambiguous.
+        """
         found = {}
         for order in self.orders:
             dates = (*_CLEAR_DATES, *_ORDERS[order], *_NAMED_DATES)
@@ -225,7 +237,7 @@ class Times(CellType):
         return fitting[0]
 
     def _parse(self, cells: Any, marks: dict[str, Any]) -> Array:
-        """Parse the cells as times, which are converted to UTC if they have an offset."""
+        """Parse text as NumPy times, in UTC if they have an offset. The offsets that occur are recorded in `marks`."""
         if self.format:
             marks.setdefault("offset UTC" if "%z" in self.format.lower() else "no offset", 0)
             return self._parse_with_formats(cells, marks)
@@ -375,7 +387,10 @@ class ColumnType:
 
 
 def typed(cells: Any, survey: CellSurvey, where: Callable[[int], str]) -> Any:
-    """Infer the type of a whole column of text, and return the column converted to it."""
+    """Infer the type of a whole column of text with `survey`, and return the column converted to it.
+
+    `where` describes the location of a cell by its number, for error messages.
+    """
     layout = TextLayout(0, ",", 1, decimal=".")
     survey.add(cells, layout, where)
     return survey.settled().convert(cells, layout)

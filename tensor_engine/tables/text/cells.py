@@ -153,9 +153,7 @@ class Cells:
         return None if self._has(".,eExX") else cast(self._written, pa.int64())
 
     def whole(self) -> Array:
-        """Return the cells as exact int64 or uint64, also if they are written as `3.0` or `1e3`. Raise for a
-        fraction.
-        """
+        """Return the cells as exact int64 or uint64, even if written as `3.0` or `1e3`. Raise for a fraction."""
         if (integers := self._digits()) is not None:
             return integers
         strings, numbers = self._floats()
@@ -201,9 +199,11 @@ class Cells:
 
 
 def number_type(marks: Marks, are_floats: bool, advice: str) -> np.dtype[Any]:
-    """Return the type of a column's numbers, or raise if its marks conflict.
+    """Return float64, int64 or uint64 as the type of a column of numbers in text. Raise FormatError if none fits.
 
-    `advice` is the option that a message suggests for reading the numbers as floats.
+    `marks` has the features seen in the text, such as "float", "negative" or a decimal "comma", which must not
+    conflict. `are_floats` forces float64. `advice` is the option that a message suggests for reading the numbers as
+    floats.
     """
     if "comma" in marks and "point" in marks:
         comma, point = marks["comma"](), marks["point"]()

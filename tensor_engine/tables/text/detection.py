@@ -50,9 +50,7 @@ class Sought:
 
 
 class _Top(NamedTuple):
-    """The top of a file is its first lines with content, the comments above them, and the delimiter if one is
-    stated.
-    """
+    """This holds a file's first lines with content, the comments above them, and the delimiter if one is stated."""
 
     lines: list[Line]
     comments: list[Line]
@@ -132,8 +130,10 @@ def _is_numbering(cells: Sequence[str]) -> bool:
 
 
 def _first_row(rows: Sequence[Sequence[str]], usual: frozenset[int]) -> int:
-    """Return the number of lines above the data. A line that may be a broken row counts as data, so that it is
-    reported.
+    """Return how many of a file's first lines, `rows`, are titles or headers above the data.
+
+    `usual` has the positions of the cells that hold numbers in most rows. A line that may be a broken row counts as
+    data, so that it is reported.
     """
 
     def is_row(cells: Sequence[str]) -> bool:
@@ -152,7 +152,10 @@ def _first_row(rows: Sequence[Sequence[str]], usual: frozenset[int]) -> int:
 
 
 def _header(above: Sequence[list[str]], width: int, wanted: Sequence[Any]) -> list[str] | None:
-    """Return the line among those `above` the data that names its columns, or None if none has the right width."""
+    """Return the cells of the line `above` the data that names its `width` columns, or None if none has that width.
+
+    The line that has the most of the names `wanted` is preferred.
+    """
     asked = {folded(name) for name in wanted if isinstance(name, str)}
     fitting = [cells for cells in above if filled(cells) == width]
     return max(fitting, key=lambda cells: (len(asked & set(map(folded, cells))), len(set(cells) - {""})), default=None)
@@ -228,7 +231,10 @@ def _decimal_mark(rows: Sequence[Sequence[str]]) -> str | None:
 def _with_column_facts(
     text: Text, layout: TextLayout, names: Sequence[str] | None, lines: Sequence[Line], data: Sequence[Sequence[str]]
 ) -> TextLayout:
-    """Return the layout with what its header, if it has one, and its first rows show about the columns."""
+    """Return `layout` with the columns' names, and with what a sample shows, such as which are numeric or blank.
+
+    `names` is the header, or None. `lines` are the first lines of data, and `data` has their cells.
+    """
     width, numeric = layout.width, sorted(i for i in _usual_numeric_columns(data)[0] if i < layout.width)
     blank = [i for i in range(width) if not (names and names[i]) and not any(row[i:] and row[i] for row in data)]
     # Where each line ends in two carriage returns and a line feed, every other line seems to be blank.
@@ -249,8 +255,10 @@ def _with_column_facts(
 
 
 def _headers(top: _Top, options: TextOptions, delimiters: str, asked: set[str]) -> Iterator[tuple[Any, Line, int, str]]:
-    """Yield each line that has some of the asked names, as its score, the line, the next line's number and the
-    delimiter.
+    """Yield the lines at the top of a file that may be its header, as they have some of the column names `asked`.
+
+    Each comes as a tuple of a score, which is higher for a likelier header, the line, the number in `top.lines` of the
+    line after it, and the delimiter that splits it.
     """
     candidates = [(line, number + 1) for number, line in enumerate(top.lines[: 1 if options.header else None])]
     bare = [line._replace(text=line.text.lstrip("#%/ \t")) for line in top.comments[::-1]]
@@ -296,7 +304,7 @@ def _starts_as_number(cell: str) -> bool:
 
 
 def _by_names(text: Text, options: TextOptions, top: _Top, delimiters: str, sought: Sought) -> TextLayout | None:
-    """Find the layout from a header that has the sought names. Return None if there is no such header."""
+    """Return the layout of a table from a header line that has some of `sought.names`, or None if no line has."""
     headers = _headers(top, options, delimiters, asked := set(map(folded, sought.names)))
     if not (best := max(headers, key=lambda each: each[0], default=None)):
         return None
@@ -315,7 +323,7 @@ def _by_names(text: Text, options: TextOptions, top: _Top, delimiters: str, soug
 
 
 def _by_numbers(text: Text, options: TextOptions, top: _Top, delimiters: str, sought: Sought) -> TextLayout | None:
-    """Find the layout from where the lines have numbers. Return None if there are no rows."""
+    """Return the layout of a table, telling data from headers by which cells are numbers, or None if it has no rows."""
     sample, delimiter = top.lines, top.delimiter or _delimiter(top.lines, delimiters)
     rows = [split(line.text, delimiter) for line in sample]
     usual = _usual_numeric_columns(rows[1:] if options.header else rows)[0]

@@ -156,8 +156,9 @@ class Text:
         return self.size
 
     def chunks(self, size: int, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, bytes]]:
-        """Yield the offsets and bytes of chunks of whole lines, of about `size` bytes. `start` and `stop` must start
-        lines.
+        """Yield the offset and the bytes of each chunk of whole lines, of about `size` bytes.
+
+        `start` and `stop` are byte offsets, at which lines must begin.
         """
         rest = b""
         with self._open(start) as read:

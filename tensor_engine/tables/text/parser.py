@@ -38,8 +38,9 @@ def chunk_bytes(memory: int) -> int:
 
 @dataclass(frozen=True)
 class TextSpan:
-    """A span is the lines of a text that begin in a range of bytes. They are in `data` if the driver had to
-    read them.
+    """A span is the lines of a text that begin in a range of bytes.
+
+    If the driver had to read them, they are in `data`.
     """
 
     start: int
@@ -79,7 +80,7 @@ class Parser:
         return self.text.need
 
     def primed(self) -> Self:
-        """Parse the first rows, so that copies of the parser start with their marks, and return the parser."""
+        """Parse the first rows, so that each task's copy knows how numbers are written, and return the parser."""
         for offset, data in row_chunks(self.text, self.layout, 2**12, self.layout.start):
             self._parse(offset, data)
             break
@@ -103,8 +104,9 @@ class Parser:
             yield TextSpan(start, self.text.size)
 
     def read(self, span: TextSpan, size: int) -> Iterator[list[Array]]:
-        """Yield the columns of a span, about `size` bytes of text at a time: the indices as written, then the
-        values.
+        """Parse a span of lines, about `size` bytes at a time, and yield each chunk as a list of arrays.
+
+        The list has the indices on each axis, as they are written, and then the values if there are any.
         """
         text, start, stop = self.text, span.start, span.stop
         if span.data is None and stop is not None:
@@ -126,9 +128,10 @@ class Parser:
             raise
 
     def _parse_regular(self, offset: int, data: bytes) -> list[Array] | None:
-        """Parse a chunk by the fast paths, which do not track line numbers.
+        """Parse a chunk of lines by the fast paths, and return an array for each axis and then the values, if any.
 
-        Return None if the chunk is irregular, or has an error or a new mark whose line must be recorded.
+        These paths do not track line numbers. So return None if the chunk is irregular, has an error, or is the first
+        to show a feature such as a decimal comma, whose line must be recorded.
         """
         layout, marks = self.layout, dict(self.marks)
         if has_blank_rows(data, layout):
@@ -156,8 +159,9 @@ class Parser:
         return self.layout.decimal == "." or "point" in self.marks
 
     def _parse_plain(self, data: bytes, layout: TextLayout) -> list[Array] | None:
-        """Parse rows of plain integers, of which the last column may be floats, with the kernel. Return None for other
-        rows.
+        """Parse lines of plain integers in a compiled loop, and return an array for each axis and then the values.
+
+        The last column may be floats. Return None if the lines hold anything else.
         """
         has_floats = self._has_floats
         if layout.blank or layout.constants or (has_floats and list(layout.values) != [layout.width - 1]):
@@ -192,9 +196,10 @@ class Parser:
 
     @contextmanager
     def _reporting(self, offset: int, line_of: Callable[[int], Any]) -> Iterator[dict[str, Any]]:
-        """Yield the marks for `Cells` to add to, and afterwards record the place in the file of each new mark.
+        """Give a context for parsing the chunk at the byte `offset`, which adds the file and the line to errors.
 
-        A `BrokenRow` is turned into an error that names the file and the line.
+        It yields a dict for features of the text, such as a decimal comma, with their first rows. On exit, the line of
+        each new one is recorded. `line_of` maps a row to its line in the chunk.
         """
         marks: dict[str, Any] = dict(self.marks)
         try:
@@ -207,7 +212,11 @@ class Parser:
         self.marks |= {mark: Place(offset, int(line_of(marks[mark]))) for mark in marks.keys() - self.marks.keys()}
 
     def _numbers(self, strings: Callable[[int], Any], count: int, marks: dict[str, Any]) -> list[Array]:
-        """Convert `count` rows to coordinates and values. `strings` gives the cells of the column at a position."""
+        """Convert `count` rows of text to an array of indices for each axis, followed by the values if there are any.
+
+        `strings` gives the cells of the column at a position. Features of the text, such as a decimal comma, are added
+        to `marks`.
+        """
         layout = self.layout
 
         def cells(position: int, axis: int | None = None) -> Cells:
@@ -254,7 +263,7 @@ class Parser:
 
 
 def value_type(parsers: Sequence[Parser]) -> np.dtype[Any]:
-    """Return the type of the values of some texts. Their parsers must have the marks of the whole texts."""
+    """Return the NumPy type that holds the values of some text files, from what their parsers saw in all their rows."""
     marks = {mark: partial(each.text.where, place) for each in parsers[::-1] for mark, place in each.marks.items()}
     is_complex = any(len(parser.layout.values) == 2 for parser in parsers)
     dtype = number_type(marks, is_complex or parsers[0].kind == "float", 'dtype="float64"')

@@ -37,7 +37,10 @@ def _single_spaced(data: bytes) -> bytes:
 
 
 def has_blank_rows(data: bytes, layout: TextLayout) -> bool:
-    """Return whether a chunk has blank lines that are rows. Only `TextRows` keeps those."""
+    """Return whether a chunk has blank lines that count as rows, as in a table of one column with missing values.
+
+    Arrow's CSV reader would drop them, so such a chunk needs `TextRows`.
+    """
     return layout.has_blank_rows and contains(data, r"^[\r\n]|\n[\r\n]|\r\r")
 
 
@@ -46,7 +49,11 @@ def _may_have_comments(data: bytes) -> bool:
 
 
 def _read_csv_columns(data: bytes, layout: TextLayout, types: Mapping[int, Any]) -> dict[int, Any] | None:
-    """Read some columns with Arrow's CSV reader. Return None if it fails, or if a cell that should be empty is not."""
+    """Read a chunk of lines with Arrow's CSV reader, and return the columns in `types` by their position.
+
+    `types` maps positions to Arrow types. Return None if no column is asked for, if the reader fails, finds no rows or
+    returns a column in several arrays, or if a cell has text where `layout` expects a blank column or padding.
+    """
     length = layout.width + layout.padding
     empty = [*layout.blank, *range(layout.width, length)]
     named = {str(i): kind for i, kind in {**dict.fromkeys(empty, pa.string()), **types}.items()}
@@ -67,10 +74,11 @@ def _read_csv_columns(data: bytes, layout: TextLayout, types: Mapping[int, Any])
 
 
 def regular_columns(data: bytes, layout: TextLayout, has_floats: bool) -> dict[int, Any] | None:
-    """Read the columns of the axes and values with Arrow's CSV reader, and return them by position.
+    """Read the columns of the axes and values from a chunk with Arrow's CSV reader, and return them by position.
 
-    Return None if `TextRows` might find other cells. The columns are strings, except for axes in plain digits, and for
-    values if `has_floats` says that they are floats with a decimal point.
+    Return None if the reader cannot be trusted with the chunk, for example because of comments or ragged rows. The
+    columns are strings, except for axes in plain digits, and for values if `has_floats` says that they are floats with
+    a decimal point.
     """
     used = {*layout.axes, *layout.values} - set(layout.constants)
     if 0 not in used and _may_have_comments(data) and contains(data, _COMMENT_LINE):
@@ -145,7 +153,10 @@ def _split_cells(lines: Any, delimiter: str, text: str) -> Any:
 
 
 def _comments(lines: Any, rows: Any, lengths: Array, layout: TextLayout) -> Array:
-    """Return a mask of the comment lines. If rows start with a label, a line with a row's number of cells is a row."""
+    """Return a mask of the `lines` that are comments. `rows` has each line's cells, and `lengths` their number.
+
+    If rows start with a label, which may look like a comment, a line with a row's number of cells is usually a row.
+    """
     comments = matches(lines, COMMENT)
     if not comments.any():
         return comments

@@ -86,7 +86,10 @@ class _Stretch(NamedTuple):
 
 
 def _survey(surveys: Mapping[str, CellSurvey], task: Task | None, item: tuple[_TextFile, TextSpan]) -> tuple[int, Any]:
-    """Return the number of rows in a span, and copies of the surveys that have seen its cells."""
+    """Read a span of a file's lines to learn which types fit its columns. `item` has the file and the span.
+
+    Return the number of rows, and updated copies of `surveys`, which record the types that fit each column by name.
+    """
     (file, span), count = item, 0
     copies = {id(each): each.copy() for each in surveys.values()}
     surveys = {name: copies[id(each)] for name, each in surveys.items()}
@@ -130,7 +133,7 @@ def _column_names(layout: TextLayout) -> list[str | None]:
 
 
 def _open(texts: Sequence[Text], reading: Reading) -> tuple[list[str], list[_TextFile]]:
-    """Return the names of all columns, and the files that have a header or rows."""
+    """Detect the layout of each text file. Return all column names, and the files that have a header or rows."""
     sought, files = Sought(list(reading.roles), reading.is_quantity, takes_text=True), list[_TextFile]()
     folders = [partition_keys(text.content.file) for text in texts]
     names: list[str] = []
