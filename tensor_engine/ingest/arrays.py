@@ -33,7 +33,10 @@ _LARGEST_PARTITION = 2**20  # A partition of an array in memory has at most this
 
 
 def _cells(chunk: Array, origin: Sequence[int], fill: Any, finish: Any, batch: int) -> Iterator[list[Array]]:
-    """Yield the coordinates and values of the cells of a dense chunk that differ from `fill`, a batch at a time."""
+    """Yield the coordinates and values of the cells of a dense chunk that differ from `fill`, a batch at a time.
+
+    `origin` has the coordinates of the chunk's first cell. The function `finish` is applied to the values first.
+    """
     for spans in boxes(chunk.shape, batch):
         values = finish(chunk[spans])
         if len(found := np.flatnonzero(differs(values, fill))):
@@ -128,9 +131,7 @@ def _vector(array: Array) -> Vector:
 
 
 def _sparse_reader(array: Any) -> ColumnReader:
-    """Return a reader of an in-memory sparse array. The array is read in its own format, as converting would
-    copy it.
-    """
+    """Return a reader of a sparse array in memory, in its own format, as converting the array would copy it."""
     check_value_type(array.dtype)
     format, shape = getattr(array, "format", ""), array.shape
     if format in ("lil", "dok"):

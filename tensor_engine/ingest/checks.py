@@ -152,8 +152,6 @@ def check_value_type(dtype: np.dtype[Any]) -> None:
 
 
 def check_numeric(dtype: np.dtype[Any], what: object) -> None:
-    """Raise FormatError unless `dtype`, the type of the part `what` of a file, is one that a tensor's values
-    can have.
-    """
+    """Raise FormatError unless a tensor's values can have `dtype`. `what` names the array in the message."""
     if not _is_numeric(dtype):
         raise FormatError(f"{what} holds {dtype}, not numbers of up to 64 bits. Convert it first.")

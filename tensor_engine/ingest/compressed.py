@@ -14,8 +14,9 @@ from tensor_engine.model import Array
 
 
 def permuted(order: Sequence[int], columns: list[Array]) -> list[Array]:
-    """Put columns of indices into the order of the axes, where column i belongs to axis ``order[i]``. Values
-    stay last.
+    """Return columns of indices in the order of their axes, followed by the values, which are the last of `columns`.
+
+    Column i holds the indices on the axis ``order[i]``.
     """
     return [*(columns[level] for level in np.argsort(order)), columns[-1]]
 
@@ -33,7 +34,10 @@ def compressed_matrix(
 
 
 def _from_blocks(height: int, width: int, columns: list[Array]) -> list[Array]:
-    """Convert the indices of BSR's levels to rows and columns, and drop the zeros that pad the blocks."""
+    """Return the rows, columns and values of the nonzero entries of a BSR matrix with blocks of `height` by `width`.
+
+    `columns` has five arrays: the block's row and column, the row and column within the block, and the values.
+    """
     kept = np.flatnonzero(columns[-1])
     rows, across, down, along, values = (column[kept] for column in columns)
     # Clipping keeps a wrong index from overflowing into the valid range.
@@ -75,8 +79,9 @@ def _unflattened(sizes: Sequence[int], split: int, order: Sequence[int], columns
 def compressed_array(
     shape: Sequence[int], major: Sequence[int], pointers: Vector, indices: Vector, data: Vector
 ) -> ColumnReader:
-    """Return a reader of a GCXS array: a CSR matrix whose rows stand for the `major` axes, and its columns for the
-    rest.
+    """Return a reader of an array in pydata/sparse's GCXS format.
+
+    That is a CSR matrix whose rows stand for the `major` axes, and whose columns stand for the rest.
     """
     order = [*major, *(axis for axis in range(len(shape)) if axis not in major)]
     if sorted(order) != list(range(len(shape))) or not 0 < len(major) < len(shape):

@@ -25,10 +25,10 @@ def _items(vector: Vector, start: int, stop: int, batch: int) -> Iterator[list[A
 
 
 class CompressedScan(Scan):
-    """This scans a CSR matrix whose keys fit one word. Row i has the entries from ``pointers[i]`` to ``pointers[i +
-    1]``.
+    """This scans a CSR matrix whose keys fit in 64 bits.
 
-    Within a row, a file may have its indices in any order, and may repeat them. The aggregator combines repeated ones.
+    Row i has the entries from ``pointers[i]`` to ``pointers[i + 1]``. Within a row, a file may have its indices in any
+    order, and may repeat them. The aggregator combines repeated ones.
     """
 
     def __init__(self, space: KeySpace, pointers: Array, indices: Vector, values: Vector, aggregator: Aggregator):
@@ -104,7 +104,10 @@ class CompressedScan(Scan):
         return combined(Block(keys, *(column[order] for column in lifted.columns)), self._aggregator.combine)
 
     def _short_rows(self, task: Task, start: int, stop: int, batch: int) -> Iterator[Block]:
-        """Yield whole rows at a time, so that those whose indices do not ascend can be sorted."""
+        """Yield the entries from position `start` to `stop` of the file as sorted blocks of whole rows.
+
+        About `batch` entries are read at a time. Rows whose indices do not ascend are sorted in memory.
+        """
         held = self.schema.empty()
         for more in self._in_file_order(task, start, stop, batch):
             block = concatenate([held, more]) if len(held) else more
@@ -124,7 +127,7 @@ class CompressedScan(Scan):
         return True
 
     def _long_row(self, task: Task, start: int, stop: int, batch: int, room: int) -> Iterator[Block]:
-        """Yield the entries of a row that has more than `room`, in sorted order.
+        """Yield sorted blocks of one row of more than `room` entries, which lies from `start` to `stop` in the file.
 
         If the row is out of order, it is read repeatedly, and each pass finds the next `room` keys.
         """

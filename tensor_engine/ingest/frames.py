@@ -212,8 +212,9 @@ def _read_partition(chunks: Sequence[Chunk], positions: Sequence[int], batch: in
 
 
 class DaskReader(ColumnReader):
-    """This reads dask collections side by side, partition by partition. `positions` are the columns to take
-    of a frame.
+    """This reads dask collections side by side, partition by partition.
+
+    `positions` are the columns to take of a frame.
     """
 
     is_in_dask = True
@@ -237,8 +238,9 @@ class DaskReader(ColumnReader):
         return reader
 
     def with_values(self, values: Any) -> "DaskReader | None":
-        """Return a reader that also reads `values`, or None unless that is a dask array of unknown length in as many
-        chunks.
+        """Return a reader that also reads `values` as its last column, or None if they cannot be read alongside.
+
+        They must be a dask array of unknown length with as many chunks as this reader has partitions.
         """
         first = self._collections[0]
         partitions = first.npartitions if self._positions else first.numblocks[0]

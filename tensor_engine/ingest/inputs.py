@@ -51,9 +51,7 @@ class InputOptions:
 
     @property
     def choice(self) -> tuple[Sequence[Any] | None, Any, int, tuple[str, ...] | None]:
-        """Return the arguments that decide which columns of a table are read, in the order that
-        `choose_columns` takes.
-        """
+        """Return `columns`, `value`, `ndim` and `dims`, the options that decide which columns of a table are read."""
         return self.columns, self.value, self.ndim, self.dims
 
 
@@ -70,8 +68,9 @@ def _is_unsized(array: Any) -> bool:
 
 
 def _as_array(value: Any, options: InputOptions, convert: Callable[[Any], Array] = as_numbers) -> Any:
-    """Return a path, a column or a sequence as an array that passes `is_array`, or None if `value` is no kind
-    of array.
+    """Return an array for `value`, which may be a file's path, a frame's column, a sequence or an array already.
+
+    `convert` converts sequences. Return None if `value` is none of these.
     """
     if is_location(value):
         value = options.open_file(value, options)
@@ -100,8 +99,9 @@ def _is_column(value: Any) -> bool:
 
 
 def _depth(value: Any) -> int:
-    """Return how deeply the first number is nested in `value`. A path or a table counts as a block, which has
-    depth 2.
+    """Return how many dimensions `value` has: 0 for a number, 1 for a column, and one more for each enclosing list.
+
+    A path or a table counts as 2.
     """
     if isinstance(value, list | tuple):
         return 1 + (_depth(value[0]) if value else 0)
@@ -113,7 +113,7 @@ def _depth(value: Any) -> int:
 
 
 def _is_blocks(coords: Sequence[Any], options: InputOptions) -> bool:
-    """Return whether a list or tuple holds blocks, rather than points or an array for each axis."""
+    """Return whether a list or tuple holds batches of points, rather than single points or an array for each axis."""
     if isinstance(coords, tuple) and len(coords) == options.ndim and all(_depth(axis) == 1 for axis in coords):
         return False
     depth = next((_depth(item) for item in coords if not hasattr(item, "__len__") or _depth(item) != 1 or len(item)), 2)
@@ -281,8 +281,9 @@ def _value_array(values: Any, options: InputOptions) -> Any:
 
 
 def _with_values(coords: ColumnReader | list[Array], values: Any) -> ColumnReader | list[Array] | None:
-    """Return the rows of `coords` with `values` as their last column, or None if the two cannot be read side
-    by side.
+    """Return `coords`, a reader or a list of columns, with `values` added as the last column.
+
+    Return None if the two cannot be read side by side, because a length is unknown.
     """
     if values.ndim == 0:
         constant = partial(_with_constant, np.asarray(values))

@@ -133,8 +133,9 @@ def _inside(margins: Margins, space: KeySpace, task: Task, blocks: Iterator[Bloc
 
 
 class InsideOnly(Intake):
-    """This intake keeps only the points of another whose windows lie wholly on the source. Its count is an
-    upper bound.
+    """This input of points drops those whose window of cells would reach outside the source array.
+
+    Its `count` is that of all the points, and so is an upper bound.
     """
 
     exact = False

@@ -40,8 +40,9 @@ _LONGEST_PARTITION = 2**24
 
 
 class _Segment(NamedTuple):
-    """A segment holds rows that were coded with one set of dictionaries: a column for each axis, and then the
-    values.
+    """A segment holds some rows of a table, with each label replaced by a temporary integer code.
+
+    The rows have a column for each axis, and then the values. Their codes come from one dictionary for each axis.
     """
 
     rows: BlockList
@@ -52,8 +53,9 @@ class _Segment(NamedTuple):
 
 
 def _extreme(column: Array) -> int:
-    """Return the greatest magnitude in a column of integers, whether a column of booleans has a false one, or
-    else 0.
+    """Return the greatest magnitude in a column of integers.
+
+    For booleans, return whether any is false, and for other types 0.
     """
     if column.dtype.kind in "iu":
         return max(int(column.max()), -int(column.min()))
@@ -62,7 +64,7 @@ def _extreme(column: Array) -> int:
 
 @dataclass(frozen=True)
 class _Coding:
-    """This callable is the task that codes the labels of one partition."""
+    """This task reads one partition of a table, replaces its labels by temporary integer codes, and keeps the rows."""
 
     placer: RowPlacer
     target: Target
@@ -72,7 +74,11 @@ class _Coding:
     def _blocks(
         rest: Iterator[Placed], dictionaries: Sequence[Dictionary | None], room: int, extremes: list[int]
     ) -> Iterator[Block]:
-        """Yield blocks of coded rows until the dictionaries take more than `room` bytes, and update `extremes`."""
+        """Yield the batches of rows in `rest` as blocks, with labels replaced by their codes in each axis's dictionary.
+
+        It stops once the dictionaries take more than `room` bytes. `extremes` is updated in place with each value
+        column's greatest magnitude.
+        """
         for placed, columns in rest:
             codes = [
                 (each if own is None else own.add(keys_of(each))).astype(np.int32, copy=False).view(np.uint32)
@@ -114,9 +120,10 @@ def _entries(
 
 
 class CodedRows(Intake):
-    """This intake holds a table's rows with their labels coded. Constructing it runs the CodeLabels stage.
+    """This holds a table's rows with their labels replaced by integer codes, and gives them as entries.
 
-    The rows stay in memory or in `area` for as long as the object is referenced.
+    Constructing it reads the table and finds the labels of each axis, which is the CodeLabels stage. The rows stay in
+    memory or in the scratch space `area` for as long as the object is referenced.
     """
 
     exact = False

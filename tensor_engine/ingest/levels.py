@@ -26,16 +26,20 @@ Arrange: TypeAlias = Callable[[list[Array]], list[Array]]
 
 @dataclass(frozen=True)
 class Dense:
-    """A dense level has `size` positions for each position of the level above."""
+    """This describes a level of a sparse format that stores no indices, as the rows of CSR do not.
+
+    It has `size` positions for each position of the level above.
+    """
 
     size: int
 
 
 @dataclass(frozen=True)
 class Sparse:
-    """A sparse level stores its indices. Those from ``pointers[p]`` to ``pointers[p + 1]`` belong to position p above.
+    """This describes a level of a sparse format that stores its indices, as the columns of CSR do.
 
-    The top level needs no pointers.
+    The indices from ``pointers[p]`` to ``pointers[p + 1]`` belong to position p of the level above. The top level needs
+    no pointers.
     """
 
     indices: Sequence[Vector]
@@ -46,9 +50,7 @@ Level: TypeAlias = Dense | Sparse
 
 
 class _Cursor:
-    """A cursor reads a vector through a window that only moves forward, so the positions asked for must not
-    decrease.
-    """
+    """A cursor reads a long 1-D array forward in batches, so the positions asked for must not decrease."""
 
     def __init__(self, vector: Vector, batch: int) -> None:
         self._vector, self._batch = vector, batch
@@ -82,8 +84,9 @@ class _Cursor:
             self._advance()
 
     def parents(self, positions: Array) -> Array:
-        """Return the parent of each position, which is its position in the level above. The vector must hold
-        pointers.
+        """Return, for each of the ascending `positions`, the p for which ``vector[p] <= position < vector[p + 1]``.
+
+        The cursor's vector must hold pointers. For those of CSR, this gives the row of each entry.
         """
         vector = self._vector
         if self._windows is None:
@@ -152,9 +155,9 @@ def _check_length(vector: Vector, length: int) -> None:
 
 
 class LevelReader(ColumnReader):
-    """This reads a sparse array from its levels and its values.
+    """This reads a sparse array's entries from its values and its `levels`, such as the rows and columns of CSR.
 
-    Its counts are of the stored values. `arrange` may make more or fewer entries of those.
+    Its counts are of the stored values. The function `arrange` may make more or fewer entries of those.
     """
 
     count: int

@@ -60,8 +60,9 @@ class Layout:
         return fields
 
     def columns_of(self, number: int | None) -> tuple[int | None, int | None]:
-        """Return the positions of the fields with the numbers and the presence of the `Value` at `number`. Either may
-        be None.
+        """Return the positions in `fields` of the numbers and of the presence flags of the value column `number`.
+
+        Either is None if the column has no such field, and both are if `number` is None.
         """
         if number is None:
             return None, None
@@ -82,9 +83,10 @@ class RowPlacer:
         return self.shared_where()(int(row))
 
     def _checked(self, batch: Any, start: int) -> tuple[list[Any], list[Any]]:
-        """Check a batch, and return the result of `TableAxis.place` for each axis, and the value columns.
+        """Check a batch of rows for missing or unknown labels, and return a list of axis columns and one of values.
 
-        Rows that are skipped or dropped are left out of both.
+        An axis column has positions if the axis's labels are known, and otherwise the labels. Rows that are skipped or
+        dropped are left out. `start` is the number of the batch's first row, for messages.
         """
         axes, wanted, skipna = self.axes(), self.layout.values, self.layout.skipna
         keys = [plain_values(batch.column(axis.dim)) for axis in axes]

@@ -22,7 +22,10 @@ def coordinate_watches(intake: Intake) -> list[Watch]:
 
 
 def _cells_checksum(array: Array, points: ColumnReader, window: Sequence[int], batch: int) -> str | None:
-    """Return a checksum of the cells that the points pick on the leading axes of an array."""
+    """Return a checksum of the cells of `array` in a window of the shape `window` at each of the `points`.
+
+    The points index the leading axes, and are read `batch` at a time. Return None if they are not valid numbers.
+    """
     offsets, content = np.indices(window).reshape(len(window), -1), xxhash.xxh3_128()
     try:
         for partition in points.partitions(batch):
@@ -38,9 +41,10 @@ def _cells_checksum(array: Array, points: ColumnReader, window: Sequence[int], b
 
 
 def source_watches(source: Source, intake: Intake, axes: Sequence[int], window: Sequence[int] | None) -> list[Watch]:
-    """Return watches that detect changes to a source in memory.
+    """Return checks that detect whether the caller changes a source in memory before the job has read it.
 
-    If there are few points, only their cells are watched, so that a small job stays quick.
+    `intake` has the points to read on `axes`, each with a `window` of cells. If there are few points, only their cells
+    are watched, so that a small job stays quick.
     """
     if not is_in_memory(source):
         return []
