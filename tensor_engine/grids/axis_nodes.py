@@ -39,7 +39,10 @@ class AxisValues:
 
 
 def _ascending(axis: AxisValues, period: Any) -> AxisValues:
-    """Sort an axis and the ends of each cell. On a periodic axis, each cell's ends are moved next to its value."""
+    """Return an axis's coordinates in ascending order, with each cell's lower bound before its upper one.
+
+    If the values repeat after a `period`, as longitudes do, bounds are moved by whole periods next to their value.
+    """
     values, bounds = axis.values, axis.bounds
     if period and len(values) > 2 and not (np.diff(values) > 0).all() and not (np.diff(values) < 0).all():
         # Longitudes may wrap in the middle of an axis, as in 170, 175, -180, -175.
@@ -135,8 +138,9 @@ class Nodes:
     def _find_extent(
         self, axis: AxisValues, method: str, tolerance: Any, precision: float, are_dates: bool
     ) -> tuple[Any, Any]:
-        """Return the least and the greatest point on the axis. Also record its gaps, and close it if it is a full
-        circle.
+        """Return the least and the greatest point that count as being on the axis.
+
+        Also record the gaps in its coordinates, and join its last node to its first if it goes round a full period.
         """
         nodes, period, steps = axis.values, self._period, _steps(axis.values)
         is_whole, first, last = nodes.dtype.kind == "i", nodes[0].item(), nodes[-1].item()
@@ -148,7 +152,10 @@ class Nodes:
         usual = gaps.typical(steps[~is_gap]) or (closing if is_closed else 0)
 
         def reach(node: int, step: int) -> Any:
-            """Return how far a node reaches into a gap or past an end, given the step on its other side."""
+            """Return how far into a gap, or past an end of the axis, a point still belongs to the node `node`.
+
+            `step` is the number of the interval on the node's other side.
+            """
             if method != "nearest":
                 return 0 if is_whole else abs(nodes[node].item()) * precision
             if not len(steps):
@@ -219,9 +226,10 @@ class Nodes:
         return found
 
     def between(self, points: Array, side: int) -> Between:
-        """Return the two cells around each point, and its weight. The cells are -1 for a point that is not on the axis.
+        """Return the cells on either side of each point, and the weight for interpolating linearly between them.
 
-        A point exactly on a node is paired with the next node if `side` is 1, the one before if -1, and no other if 0.
+        The cells are -1 for a point that is not on the axis. A point exactly on a cell's coordinate is paired with the
+        next cell if `side` is 1, the one before if -1, and no other if 0.
         """
         found, weights, points = np.empty((2, len(points)), np.int64), np.empty(len(points)), self._moved(points)
         _kernels.between(self._nodes, self._cells, self._limits, points, side, found, weights)

@@ -15,7 +15,10 @@ _MICROSECOND = datetime.timedelta(microseconds=1)
 
 @functools.lru_cache(maxsize=2**12)
 def _month(calendar: str, has_year_zero: bool, number: int) -> tuple[int, int]:
-    """Return the first day of a month and its length. Both months and days are counted from the start of 1970."""
+    """Return the first day and the length in days of the month `number` in a cftime calendar, or zeros if it has none.
+
+    Both months and days are counted from the start of 1970.
+    """
     year, month = divmod(number, 12)
     if abs(year := year + 1970) > _LAST_YEAR or (year < 1 and not has_year_zero):
         return 0, 0
@@ -36,11 +39,10 @@ class Calendar:
         return np.array([(each - start) // _MICROSECOND for each in dates.flat]).view("M8[us]").reshape(dates.shape)
 
     def days(self, real_days: Array, later: Array | int) -> tuple[Array, Array]:
-        """Convert days of the real calendar to the days of this one with the same dates. Also return a mask of those it
-        lacks.
+        """Convert days since 1970 in the real calendar to days since 1970 in this one, keeping year, month and day.
 
-        `later` is added to the day of the month, so that a date can be one that the real calendar lacks, such as 30
-        February.
+        Also return a mask of the dates that this calendar lacks. `later` is added to the day of the month, so that a
+        date can be one that the real calendar lacks, such as 30 February.
         """
         months = real_days.view("M8[D]").astype("M8[M]")
         within = real_days - months.astype("M8[D]").view(np.int64) + later

@@ -78,7 +78,10 @@ def _role(grid: Grid, name: str) -> Role:
 
 
 def column_roles(grid: Grid, on: Any) -> dict[str, Callable[[], Role]]:
-    """Return the columns that may be matched, each with a function that gives its role for reading it from text."""
+    """Return the names of the table columns that may be matched to a grid's coordinates, given `sample`'s `on`.
+
+    Each name maps to a function that says how to read that column from text, such as "number" or "time".
+    """
     if on is None or isinstance(on, Mapping):
         places = [name for name, each in grid.coordinates.items() if measure_of(name, each) in ("lat", "lon")]
         columns = {name: name for name in (*grid.sizes, *places)} | {
@@ -139,9 +142,7 @@ class Matching:
         return self._grid.coordinate(name).dims
 
     def _measure(self, name: str) -> str | None:
-        """Return what a coordinate measures: "lat", "lon", "time" or None. If the coordinate does not say, its column
-        may.
-        """
+        """Return "lat", "lon" or "time" if the coordinate `name`, or else its column, seems to be one, or None."""
         return self._measures[name] or self._columns.get(self._on.get(name) or "")
 
     def _check_given(self) -> None:
@@ -167,8 +168,9 @@ class Matching:
         return CoordinateError(message)
 
     def _proper_coordinate(self, name: str, column: str | None) -> str | None:
-        """Return the coordinate that `column` seems meant for, if `on` matches it to an axis that measures something
-        else.
+        """Return the coordinate that `column` seems meant for, if matching it to `name` looks like a mistake, or None.
+
+        An example is a column of latitudes that is matched to the y axis of a projected grid.
         """
         import pyarrow as pa
 
@@ -193,7 +195,10 @@ class Matching:
             )
 
     def _settled_dims(self, names: Iterable[str]) -> set[str]:
-        """Return the dimensions that the entries `names` of `on` match to a column, or ask to keep whole."""
+        """Return the grid dimensions that the caller's `on` accounts for by its keys `names`.
+
+        A key accounts for its dimensions if it maps to a column, or if it maps to None to keep one dimension whole.
+        """
         pairs = ((self._dims(name), self._on[name]) for name in names)
         return {dim for dims, column in pairs if column is not None or len(dims) == 1 for dim in dims}
 
@@ -228,7 +233,10 @@ class Matching:
                 )
 
     def _add_places(self) -> None:
-        """Match a latitude and a longitude by name if they lie along the same dimensions, and nothing else does."""
+        """Match a latitude and a longitude coordinate to the columns of the same names, as for a curvilinear grid.
+
+        This is done only if the two lie along the same dimensions, and no other matched coordinate lies along those.
+        """
         matched = [name for name, column in self._on.items() if column is not None]
         free = [name for name in self._grid.coordinates if self._is_free(name) and self._dims(name)]
         free = [name for name in free if self._measure(name) in ("lat", "lon")]
@@ -242,9 +250,10 @@ class Matching:
                 self._on[name] = name
 
     def _meant_column(self, name: str, measure: str | None, is_measured: bool) -> str | None:
-        """Return the column that seems meant for a coordinate, or None.
+        """Return the table column that seems meant for the coordinate `name`, judging by names, or None.
 
-        `is_measured` says that another coordinate with the same measure is already matched.
+        `measure` is "lat", "lon" or "time" if the coordinate is one of those. `is_measured` says that another
+        coordinate of that kind is already matched.
         """
         words, unused = words_of(name), [column for column in self._columns if column not in self._on.values()]
         if same := [column for column in unused if words and words_of(column) == words]:
@@ -311,7 +320,10 @@ class Matching:
                 yield Matched((lat, lon), (columns[lat], columns[lon]), self._dims(lat))
 
     def of_variable(self, name: str) -> list[Matched]:
-        """Return the matches that find points on a variable. No two of them index the same axis."""
+        """Return the pairings of columns with coordinates that locate a table's rows on the variable `name`.
+
+        No two of them index the same axis.
+        """
         variable, chosen = self._grid.variables[name], list[Matched]()
         dims, taken = set(variable.dims), set[str]()
         # On a staggered grid, a variable names its own latitude and longitude, or has dimensions of its own.

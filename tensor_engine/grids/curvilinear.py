@@ -37,9 +37,10 @@ def _is_closed(nodes: Array) -> bool:
 
 
 def _links(nodes: Array, axis: int) -> tuple[Array, float]:
-    """Return whether each node is linked to the next along an axis, and the length of the longest link.
+    """Return a mask of the nodes of a 2-D grid that adjoin the next along `axis`, and the longest such distance.
 
-    There is no link to a node that is missing, across a break, or from the last node unless the axis is closed.
+    `nodes` holds unit vectors. Two nodes do not adjoin if either is missing, or if they are far further apart than
+    their neighbours. The last node adjoins the first only if the axis goes around the globe.
     """
     squares = np.zeros(nodes.shape[:2], np.float32)
     for component in np.moveaxis(nodes, 2, 0):
@@ -55,8 +56,9 @@ def _links(nodes: Array, axis: int) -> tuple[Array, float]:
 
 
 class Curvilinear:
-    """This finds points on a curvilinear grid of `shape`. `nodes` has a unit vector for each cell, in
-    row-major order.
+    """This finds points on a grid of `shape` whose latitudes and longitudes vary along both axes.
+
+    `nodes` has a unit vector for each cell, in row-major order.
     """
 
     def __init__(self, nodes: Array, shape: tuple[int, ...]) -> None:
@@ -73,7 +75,10 @@ class Curvilinear:
         self._slots.reshape(-1)[self.index.cells] = np.arange(len(nodes), dtype=np.int32)
 
     def _steps(self, place: tuple[Array, ...], axis: int) -> tuple[Array, Array, Array]:
-        """Return the step along an axis at some nodes, and whether they have a link backward and forward."""
+        """Return the 3-D vector of one grid step along `axis` at the nodes whose rows and columns are in `place`.
+
+        Also return two masks: whether each node has a neighbour before it, and whether it has one after it.
+        """
         before, after, nodes = list(place), list(place), self.index.nodes
         before[axis], after[axis] = place[axis] - 1, (place[axis] + 1) % self._slots.shape[axis]
         has_before, has_after = self._is_linked[axis][tuple(before)], self._is_linked[axis][place]
@@ -119,7 +124,11 @@ class Curvilinear:
         return cells, weights, misses
 
     def between(self, points: Array, reach: float | None) -> list[Between]:
-        """Return the place of each point in its quadrilateral, as the two cells and the weight along each axis."""
+        """Return, for each grid axis, the two cells around each point and the weight for bilinear interpolation.
+
+        `points` are unit vectors. The first cell is -1 for a point that is outside the grid, or further than `reach`
+        from every node.
+        """
         slots = self.index.nearest(points, self._reach if reach is None else min(reach, self._reach))[0]
         cells, weights, misses = self._walk(points, slots)
         # A walk can end at a hole or an overlap that a walk from another node does not meet.

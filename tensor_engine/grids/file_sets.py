@@ -20,7 +20,10 @@ _COMPARED_BYTES = 2**21  # This many bytes of a variable are read at once to com
 
 
 def _require_same(name: str, what: str, found: Mapping[str, str]) -> None:
-    """Raise unless the files agree. `found` has what each file says, which is empty if it does not say."""
+    """Raise FormatError if files disagree on a property, `what`, of the array `name`, such as its units.
+
+    `found` maps each file's label to its value, which is empty if the file does not state one.
+    """
     labels = {text: label for label, text in found.items() if text}
     if len(labels) > 1:
         (first, here), (second, there), *_ = labels.items()
@@ -73,7 +76,10 @@ def _with_new_axis(coordinate: Coordinate, dim: str) -> Coordinate:
 
 
 def _as_one_step(grid: Grid, times: Sequence[str]) -> Grid:
-    """Give a file whose `times` are scalars a dimension of length 1, which is named after the first of them."""
+    """Return a file's grid with a time dimension of length 1 in front of its variables, so that files can be joined.
+
+    `times` names the scalar time coordinates, which move to that dimension. It is named after the first of them.
+    """
     if (dim := times[0]) not in grid.coordinates:
         return grid
     scalars = [name for name in times if name in grid.coordinates]
@@ -193,7 +199,10 @@ def _read_repeated(name: str, grids: Sequence[Grid]) -> Array:
 
 
 def _read_joined(name: str, series: Sequence[Sequence[Grid]], dim: str) -> Array:
-    """Read a coordinate along the dimension that the files are joined on. `series` has each variable's files."""
+    """Read the coordinate `name` from several files, and return it concatenated along the dimension `dim`.
+
+    `series` has a list of files for each variable. Raise FormatError unless all lists give the same values.
+    """
     found = []
     for grids in series:
         if lacking := [grid for grid in grids if name not in grid.coordinates]:
@@ -208,7 +217,11 @@ def _read_joined(name: str, series: Sequence[Sequence[Grid]], dim: str) -> Array
 
 
 def _coordinate(name: str, grids: Sequence[Grid], series: Sequence[Sequence[Grid]], dim: str | None) -> Coordinate:
-    """Combine the coordinate `name` of all files. The files' values are read and compared only if it is used."""
+    """Return the coordinate `name` for several files that are joined along `dim`, or not joined if that is None.
+
+    `grids` has all files, and `series` a list of files for each variable. The values are read and compared only if the
+    coordinate is used.
+    """
     holders = [grid for grid in grids if name in grid.coordinates]
     holders = [grid for grid in holders if grid.variables] or holders
     copies = [grid.coordinates[name] for grid in holders]

@@ -14,7 +14,7 @@ _EVEN = 1.15  # Steps count as equal up to this ratio, so that the lengths of mo
 
 
 def _shifted(values: Array, by: int) -> Array:
-    """Return the value that is `by` places after each, or NaN."""
+    """Return an array whose item i is ``values[i + by]``, or NaN where that is outside `values`."""
     padded = np.pad(values, abs(by), constant_values=np.nan)
     return padded[abs(by) + by :][: len(values)]
 
@@ -29,14 +29,20 @@ def typical(values: Array) -> float:
 
 
 def between_stretches(steps: Array) -> Array:
-    """Find long steps between two evenly spaced stretches, as in a series that holds only summers."""
+    """Return a mask of the `steps` between an axis's coordinates that are gaps between two evenly spaced stretches.
+
+    An example is the step over the winter in a series that holds only summers.
+    """
     before, after = _shifted(steps, -1), _shifted(steps, 1)
     is_long = steps > _WIDEST_STEP * np.maximum(before, after)
     return is_long & _are_even(before, _shifted(steps, -2)) & _are_even(after, _shifted(steps, 2))
 
 
 def between_files(steps: Array, is_seam: Array, are_dates: bool) -> Array:
-    """Find the seams at which a file is absent."""
+    """Return a mask of the `steps` between an axis's coordinates that are so long that a file seems to be missing.
+
+    Only steps from one file to the next count, which `is_seam` marks. `are_dates` says that the axis is one of time.
+    """
     inner = np.where(is_seam, np.nan, steps)
     beside, usual = np.fmax(_shifted(inner, -1), _shifted(inner, 1)), typical(steps)
     # Between files of one value each, only the other seams tell the step. Levels may be spaced in any way, and
@@ -49,14 +55,18 @@ def between_files(steps: Array, is_seam: Array, are_dates: bool) -> Array:
 
 
 def between_bounds(widths: Array, holes: Array, is_seam: Array) -> Array:
-    """Find the places where a cell is absent, given each cell's width and the hole between it and the next."""
+    """Return a mask of the spaces between an axis's consecutive cells that are so wide that a cell seems to be missing.
+
+    `widths` has each cell's width, and `holes` the space between its bounds and the next cell's. `is_seam` marks the
+    spaces between two files, which are ignored in finding the usual space.
+    """
     return holes > max(typical(holes[~is_seam]), 0) + np.minimum(widths[:-1], widths[1:]) / 2
 
 
 def around_circle(steps: Array, closing: float) -> Array:
-    """Find the step of a periodic axis that a regional grid leaves out.
+    """Return a mask of the `steps` between longitudes that marks the part of the circle that a regional grid lacks.
 
-    None is found if that is the `closing` step, which leads from the last node round to the first.
+    At most one step is marked. None is if the widest is `closing`, the step from the last longitude round to the first.
     """
     circle, found = np.append(steps, closing) if closing > 0 else steps, np.zeros(len(steps), bool)
     if (widest := int(circle.argmax())) < len(steps):

@@ -115,7 +115,10 @@ class Lookup(ABC):
 
     @abstractmethod
     def find(self, batch: Any) -> Sequence[Place]:
-        """Return the place of each row along each dimension. A row that is outside has the cell -1 along all."""
+        """Return, for each dimension, the cell of each row of `batch`, or the two cells that the row lies between.
+
+        A row that is outside the grid has the cell -1 along all dimensions.
+        """
 
     @abstractmethod
     def complaint(self, batch: Any, row: int) -> str:
@@ -145,7 +148,10 @@ class _AxisLookup(Lookup):
         return _cast(column, self.match.column, self.name, *kinds)
 
     def _reason(self, column: Any) -> str:
-        """Return why the value in a column of one row is outside. The text ends so that `OTHERWISE` can follow it."""
+        """Return the part of an error message that says why the one value in `column` is not on the axis.
+
+        The caller appends the advice ``outside="fill" or "drop"``, so the text ends with a word that leads to it.
+        """
         return f"not a value of the coordinate {self.name!r}. Give"
 
     def complaint(self, batch: Any, row: int) -> str:
@@ -183,7 +189,10 @@ class _OrderedLookup(_AxisLookup):
 
     @abstractmethod
     def _points(self, column: Any) -> tuple[Array, Array | None]:
-        """Return the points in the units of the nodes, and a mask of rows that are outside in any case, or None."""
+        """Convert an Arrow column to NumPy numbers that can be compared with the coordinate's values.
+
+        Also return a mask of the rows that cannot match any value, such as nulls, or None if no mask is needed.
+        """
 
     def _wrong_amount(self, option: str, wanted: str) -> TypeError:
         return TypeError(
@@ -310,8 +319,9 @@ class _TimeLookup(_OrderedLookup):
         return self._cast(real, *kinds), pc.coalesce(days, 28).to_numpy() - 28
 
     def _as_times(self, column: Any) -> tuple[Any, Array | int]:
-        """Return a column as timestamps or durations, and the days to add for dates that only a model's
-        calendar has.
+        """Convert an Arrow column to timestamps or durations, and return them and a number of days to add to each.
+
+        That number is 0 except for a date such as 30 February, which only a climate model's calendar has.
         """
         if not self._is_date:
             return pc.cast(column, pa.duration("s")) if column.type == pa.null() else column, 0
@@ -320,9 +330,10 @@ class _TimeLookup(_OrderedLookup):
         return (column, 0) if pa.types.is_timestamp(column.type) else self._parsed(column)
 
     def _points(self, column: Any) -> tuple[Array, Array | None]:
-        """Return the times as ticks, and a mask of rows that are outside in any case, or None.
+        """Convert an Arrow column of times to integers in the coordinate's unit and calendar.
 
-        Arrow holds a time with a zone in UTC, and a coordinate's times are taken to be in UTC too.
+        Also return a mask of the rows that cannot match, such as nulls, or None. Arrow holds a time with a zone in UTC,
+        and a coordinate's times are taken to be in UTC too.
         """
         column, later = self._as_times(column)
         (points, is_null), own = _integers_and_nulls(column.view(pa.int64())), _TICKS[column.type.unit]

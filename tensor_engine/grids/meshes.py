@@ -1,6 +1,4 @@
-"""Finding points among cells that each have a latitude and a longitude but no order, as in a mesh or a set of
-stations.
-"""
+"""Finding points among cells with a latitude and a longitude but no order, as in a mesh or a set of stations."""
 
 from functools import cached_property
 from typing import Any
@@ -31,9 +29,9 @@ class Mesh:
 
     @cached_property
     def _known_spacings(self) -> Array:
-        """Return the cache of the spacing at each slot, which is NaN until it is computed.
+        """Return the cache of each node's distance to the furthest of its neighbours, which is NaN until computed.
 
-        No lock is needed, because threads that fill in the same slot write the same number.
+        No lock is needed, because threads that fill in the same item write the same number.
         """
         return np.full(self.index.count, np.nan, np.float32)
 
@@ -42,7 +40,7 @@ class Mesh:
         return float(np.median(self._spacings(np.arange(0, self.index.count, -(-self.index.count // _SAMPLED_NODES)))))
 
     def _spacings(self, slots: Array) -> Array:
-        """Return the distance from each of some nodes to the furthest of its neighbours."""
+        """Return the distance from each of the nodes numbered `slots` to the furthest of its few nearest neighbours."""
         known = self._known_spacings
         if len(new := np.unique(slots[np.isnan(known[slots])])):
             known[new] = np.nan_to_num(self.index.neighbours(self.index.nodes[new], [self._rank])[1][:, 0], posinf=0)
@@ -60,7 +58,10 @@ class Mesh:
         return np.diff(angles, append=angles[:, :1] + 2 * np.pi).max(axis=1) < np.pi
 
     def _is_covered(self, points: Array, slots: Array, distances: Array) -> Array:
-        """Return which points are covered by their nearest nodes."""
+        """Return a mask of the points that are close enough to their nearest node to count as inside the mesh.
+
+        `slots` has the number of that node for each point, and `distances` the distance to it.
+        """
         spacings = self._spacings(slots)
         is_covered = distances <= spacings + SAME_PLACE
         # Scattered nodes leave small voids by chance, and a point in one is still inside the mesh.
@@ -76,9 +77,10 @@ class Mesh:
         return is_covered
 
     def nearest(self, points: Array, reach: float | None) -> list[Array]:
-        """Return the cell that is nearest to each point.
+        """Return a list of one array, which has the mesh's nearest cell to each of the unit vectors `points`.
 
-        The cell is -1 if it is further than `reach`, or, if `reach` is None, if it does not cover the point.
+        The cell is -1 if it is further than `reach`. If `reach` is None, the spacing of the nodes nearby sets the
+        limit.
         """
         slots, distances = self.index.nearest(points, np.inf if reach is None else reach)
         if reach is None:

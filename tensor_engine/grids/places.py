@@ -29,8 +29,9 @@ def _may_be_radians(name: str, coordinate: Coordinate) -> bool:
 
 
 def _has_degrees(lats: Array, lons: Array) -> bool:
-    """Return whether some values are too large for radians. Values too large for degrees mark missing places, and are
-    ignored.
+    """Return whether latitudes and longitudes must be in degrees, because some are too large for radians.
+
+    Values too large for degrees mark missing places, and are ignored.
     """
     limits = (lats, math.pi / 2 + 1e-3, 90), (lons, 4 * math.pi, 360)
     return any(((abs(values) > radians) & (abs(values) <= degrees)).any() for values, radians, degrees in limits)

@@ -23,14 +23,12 @@ _BATCH = 2**14
 
 
 def chord(km: float) -> float:
-    """Return the chord of a distance along the Earth's surface, with room for rounding."""
+    """Convert `km` along the Earth's surface to a straight distance on the unit sphere, rounded slightly up."""
     return 2 * math.sin(min(km / _EARTH_RADIUS_KM, math.pi) / 2) + 1e-14
 
 
 def unit_vectors(lats: Array, lons: Array) -> Array:
-    """Return the unit vector of each latitude and longitude in degrees. It is NaN for a pair that is not a
-    valid place.
-    """
+    """Return the 3-D unit vector of each latitude and longitude in degrees, or NaN for an invalid pair."""
     vectors, lats, lons = np.empty((lats.size, 3)), lats.reshape(-1), lons.reshape(-1)
     for start in range(0, len(vectors), _BATCH):
         some = slice(start, start + _BATCH)
@@ -80,10 +78,9 @@ class SphereIndex:
         return tree(self.nodes[: self.count], leafsize=32, balanced_tree=False)
 
     def neighbours(self, points: Array, ranks: Any, reach: float = np.inf) -> tuple[Array, Array]:
-        """Return the slots and distances of each point's k-th nearest nodes, for each k in `ranks`. Rank 1 is the
-        nearest.
+        """Return the rows in `nodes` of each point's k-th nearest nodes, for each k in `ranks`, and their distances.
 
-        The slot is -1 if there is no such node within `reach`.
+        Rank 1 is the nearest. The row is -1 if there is no such node within the distance `reach`.
         """
         with _tree_lock:
             tree = self._tree
@@ -91,7 +88,7 @@ class SphereIndex:
         return np.where(slots < self.count, slots, -1), distances
 
     def nearest(self, points: Array, reach: float) -> tuple[Array, Array]:
-        """Return the slot of the nearest node within `reach` of each point, or -1, and its distance."""
+        """Return the row in `nodes` of each point's nearest node, or -1 if none is within `reach`, and its distance."""
         slots, distances = np.empty(len(points), np.int64), np.empty(len(points))
         buckets = self.nodes, self._starts, self._corners, self._faces, self._size
         _kernels.nearest_nodes(*buckets, float(reach), points, self._homes(points), slots, distances)
@@ -100,5 +97,5 @@ class SphereIndex:
         return slots, distances
 
     def cells_of(self, slots: Array) -> Array:
-        """Return the flat position in the grid of each slot. A slot of -1 gives -1."""
+        """Convert rows of the sorted array `nodes` to flat positions in the grid. A row of -1 gives -1."""
         return np.where(slots < 0, slots, self.cells.take(slots))
