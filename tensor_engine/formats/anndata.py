@@ -120,7 +120,10 @@ def read(tree: Tree, request: Request, engine: Engine, area: ScratchDir) -> Entr
 
 
 def _split(space: KeySpace, blocks: Iterator[Block], index: Any, write: Callable[[Array], None]) -> Iterator[Block]:
-    """Yield a matrix's sorted entries with their columns as keys, and pass the row pointers to `write` in stretches."""
+    """Convert a matrix's sorted blocks to CSR: yield blocks whose keys are column indices of the dtype `index`.
+
+    The positions at which the rows end are passed to the function `write`, many rows at a time.
+    """
     (size, width), ahead, count = space.shape, next(blocks, None), 0
     for low in range(0, size, _STEP):
         lengths = np.zeros(min(_STEP, size - low), np.int64)
@@ -207,7 +210,10 @@ def is_marked(tree: Tree) -> bool:
 
 
 def extras_written(tensor: BaseTensor) -> list[str]:
-    """Return what `write` makes of a tensor's labels and annotations, under the names that `extras` gives them."""
+    """Return the names of the labels and annotations that an AnnData file of this tensor would have.
+
+    They are spelled as `extras` spells those of an existing file, such as "obs_names" or "var/symbol".
+    """
     names = []
     for frame, axis in zip(("obs", "var"), tensor._axes, strict=False):
         names += [f"{frame}_names"] * bool(axis.labels) + [f"{frame}/{name}" for name in axis.annotation_names]

@@ -66,7 +66,11 @@ def _descriptor(group: Group, key: str) -> Mapping[str, Any]:
 
 
 def _structure(descriptor: Mapping[str, Any], ndim: int, label: str) -> tuple[list[tuple[str, int]], list[int]]:
-    """Return the kind and rank of each level that a descriptor declares, and the axis of each index."""
+    """Return the levels that a binsparse descriptor declares, and the tensor's axis for each stored dimension.
+
+    A level is a pair of "dense" or "sparse" and the number of dimensions that it covers. `label` names the file in
+    errors.
+    """
     format, kinds, order = descriptor["format"], [], list(range(ndim))
     if format == "custom":
         level, order = descriptor["custom"]["level"], descriptor["custom"].get("transpose") or order

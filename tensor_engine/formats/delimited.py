@@ -32,7 +32,10 @@ _SURVEY_BYTES = 2**16  # The driver parses only this much at a time, as it has n
 
 
 def _check_coordinates(text: Text, layout: TextLayout) -> None:
-    """Refuse a table whose header suggests a table of cells. This applies if the caller picked no columns."""
+    """Raise FormatError if a table's header suggests a dense matrix, and not columns of coordinates and values.
+
+    This applies if the caller picked no columns.
+    """
     names = [name for name in layout.names[layout.row_names : layout.width] if isinstance(name, str)]
     advice = 'If it is a table of cells, give format="dense". If its last column is the value, give value_column=-1.'
     has_row_names = layout.row_names and 0 not in layout.blank
@@ -73,7 +76,10 @@ def _check_index(text: Text, layout: TextLayout) -> None:
 
 
 def _match_columns(text: Text, names: Sequence[Any], first: TextLayout) -> list[int] | None:
-    """Return where `text` has the columns that were picked in the first text, or None if their names do not tell."""
+    """Return the positions among `names`, the header of `text`, of the columns that were picked in the first file.
+
+    `first` is that file's layout. Return None if names cannot tell, and raise FormatError if a column is missing.
+    """
     picked = [*first.axes, *first.values]
     if list(names) == list(first.names):
         return picked

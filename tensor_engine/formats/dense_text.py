@@ -73,8 +73,9 @@ class _Parser(Parser):
 
 
 def _is_text(cell: str) -> bool:
-    """Return whether a cell is text: not empty, missing, a boolean, or a number, which may have thousands
-    separators.
+    """Return whether a cell is text, and not empty, a missing value, a boolean or a number.
+
+    A number may have thousands separators.
     """
     plain = re.sub(r"(?<=\d)[\s'](?=\d)", "", cell)
     return bool(cell) and not (NUMBER.fullmatch(plain) or MISSING.fullmatch(cell) or cell.lower() in ("true", "false"))
@@ -123,7 +124,11 @@ def _has_numbered_header(text: Text, lines: Sequence[Line], rows: Sequence[list[
 
 
 def _first_row(text: Text, lines: Sequence[Line], rows: Sequence[list[str]], labels: int) -> int:
-    """Return the number of lines above the data. A line that may be a broken row counts as data, so it is reported."""
+    """Return how many of the first `lines` of a dense table are titles or headers above the data.
+
+    `rows` has their cells, of which the first `labels` name the row. A line that may be a broken row counts as data, so
+    that it is reported.
+    """
 
     def is_row(cells: Sequence[str]) -> bool:
         return 2 * sum(bool(cell) and not _is_text(cell) for cell in cells[labels:]) >= max(1, filled(cells[labels:]))
@@ -221,7 +226,11 @@ def _row_names(text: Text, layout: TextLayout, count: int, memory: int) -> Itera
 def _axes(
     text: Text, layout: TextLayout, positions: Array, header: Sequence[str], leading: int, engine: Engine
 ) -> list[Axis]:
-    """Return a table's two axes. The first column labels the rows, and further columns of text annotate them."""
+    """Return the row and column axes of a dense table in text, with their labels.
+
+    The first `leading` columns hold text: the first labels the rows, and the others annotate them. The columns of
+    values, at `positions`, take their labels from `header`.
+    """
     names = [header[i] if header and header[i] not in ("", *header[:i]) else f"column_{i}" for i in range(leading)]
     is_named = leading and header and words_of(header[0])[:1] not in ([], ["unnamed"])
     rows = Axis(header[0] if is_named else "row")

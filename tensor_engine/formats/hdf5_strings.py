@@ -23,7 +23,10 @@ _kernels = LazyModule("tensor_engine.kernels.heaps")
 
 
 def references_start(dataset: Any) -> int | None:
-    """Return where the references of a dataset of strings start in its file, if they lie in one plain stretch."""
+    """Return the file offset of the array of pointers that an HDF5 dataset of variable-length strings consists of.
+
+    Return None for any other dataset, and if the pointers are not stored contiguously in the usual form.
+    """
     kind, file = import_extra("h5py", "h5py").check_string_dtype(dataset.dtype), dataset.file
     if kind is None or kind.length is not None or dataset.ndim != 1:
         return None
@@ -41,7 +44,10 @@ def _heap(raw: BinaryIO, address: int) -> bytes | None:
 
 
 def _copy_from_heaps(raw: BinaryIO, references: Array, starts: Array, out: Array) -> bool:
-    """Copy each string to its start in `out`, a heap at a time. Return whether all of them were found."""
+    """Copy strings from the global heaps of the HDF5 file `raw` into `out`, and return whether all were found.
+
+    `references` has each string's heap, number and length, and `starts` its offset in `out`.
+    """
     rows = np.flatnonzero(references["length"])
     rows = rows[references["heap"][rows].argsort(kind="stable")]
     heaps, wanted = references["heap"][rows], np.empty((len(rows), 3), np.int64)
@@ -57,9 +63,10 @@ def _copy_from_heaps(raw: BinaryIO, references: Array, starts: Array, out: Array
 
 
 def read_strings(raw: BinaryIO, start: int, rows: range) -> Any:
-    """Return consecutive rows of the dataset whose references are at `start`, as a ``large_binary`` array.
+    """Read consecutive `rows` of an HDF5 dataset of strings from the file `raw`, as a ``large_binary`` array.
 
-    Return None if anything is not as expected, so that the library reads the strings or reports the damage.
+    `start` is the dataset's offset from `references_start`. Return None if anything is not as expected, so that h5py
+    reads the strings or reports the damage.
     """
     size = raw.seek(0, os.SEEK_END)
     if start + rows.stop * _REFERENCE.itemsize > size:

@@ -32,7 +32,10 @@ _EXPANSION = 24  # Parsing a line takes this many times the line's size in memor
 
 
 def resembles(text: Text, request: Request) -> bool:
-    """Return whether the first lines hold pairs. One pair a line is not enough, as it could be a time of day."""
+    """Return whether a text looks like libsvm, whose lines hold index:value pairs.
+
+    One pair a line is not enough, as it could be a time of day.
+    """
     if request.picks_columns:
         return False
     heads = (line.text[:1000] for line in itertools.islice(content(text.lines()), 8))

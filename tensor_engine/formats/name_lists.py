@@ -105,7 +105,10 @@ class NameList:
             yield [pc.list_element(cells, place) for place in places]
 
     def columns(self, start: int, names: Sequence[str | None], engine: Engine) -> LabelTable:
-        """Return the columns from `start` on, as many as there are `names` and cells in the first line."""
+        """Read the file's columns from the number `start` on into a label table, and call them `names`.
+
+        Names for which the first line has no cell are left out.
+        """
         names = names[: len(self.top[0]) - start]
         return _table(self._rows(range(start, start + len(names)), engine.memory), names, engine)
 

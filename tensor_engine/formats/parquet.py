@@ -46,7 +46,10 @@ def _repeats_a_column(footer: Footer, level: str) -> bool:
 
 
 def _index_columns(footers: Sequence[Footer]) -> list[str]:
-    """Return the named levels of the index. pandas passes over those that are noted but are no longer there."""
+    """Return the names of the levels of the pandas index that some Parquet files have.
+
+    A level that is noted in the metadata but no longer stored is left out, as pandas does. So is a copy of a column.
+    """
     first = next((each for each in footers if each.count), footers[0])
     is_range = first.index.numbers is not None and (first.numbers is not None or len(footers) > 1)
     present = {*first.schema.names, *partition_keys(first.file)}

@@ -199,7 +199,7 @@ def by_suffix(file: File, among: Sequence[Format]) -> Format | None:
 
 
 def recognised(opened: Any, request: Request, among: Sequence[Format]) -> Format | None:
-    """Return the first format that is certain of the content of an opened container."""
+    """Return the first format `among` these that recognises the content of an opened file as its own, or None."""
     return next((format for format in among if format.recognises and format.recognises(opened, request)), None)
 
 

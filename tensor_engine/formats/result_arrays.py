@@ -33,7 +33,10 @@ def write_zarr(
     memory: int,
     as_group: bool,
 ) -> None:
-    """Write blocks as one zarr array, or as a group that xarray opens if there are several arrays or `as_group`."""
+    """Write blocks of rows as one zarr array, or with several `names` or `as_group` as a group that xarray opens.
+
+    Each block has an array for each name. `empty` has arrays without rows that give their types and other axes.
+    """
     import zarr
 
     batches = in_batches(empty, blocks, min(DriverShare.SMALL_BLOCK.of(memory), 2**24))

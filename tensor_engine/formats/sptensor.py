@@ -18,8 +18,9 @@ _DENSE = ("tensor", "matrix", "ktensor")
 
 
 def recognises(text: Text, request: Request) -> bool:
-    """Return whether text is in a Tensor Toolbox format. Dense ones count too, so that `read` can refuse them
-    clearly.
+    """Return whether a text is in one of the formats of MATLAB's Tensor Toolbox.
+
+    Dense formats count too, so that `read` can refuse them clearly.
     """
     words = [line.text.lower().split() or [""] for line in itertools.islice(content(text.lines()), 2)]
     if len(words) == 2 and len(words[0]) == len(words[1]) == 1 and words[0][0] in _DENSE and words[1][0].isdigit():

@@ -62,8 +62,9 @@ def has_lists(matrix: File) -> bool:
 
 
 def _matrix_in(found: list[File], key: str | None) -> File | None:
-    """Return the 10x matrix among the files of a folder, or None. Of several, `key` is part of the wanted
-    one's path.
+    """Return the 10x Genomics matrix among the files `found` in a folder, or None if there is none.
+
+    If there are several, `key` must be part of the wanted one's path.
     """
     matrices = [file for file in found if _beside(file, _BARCODES)]
     paths = {"/".join((*file.folders, file.name)): file for file in matrices}

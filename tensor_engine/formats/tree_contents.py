@@ -26,7 +26,10 @@ def _is_numbering(tree: Tree, name: str) -> bool:
 
 
 def contents(tree: Tree, names: Iterable[str]) -> Iterator[str]:
-    """Name what some members of the root hold, and then the attributes of the root that no format here writes."""
+    """Yield names for what the top-level members `names` of a zarr or HDF5 file hold, such as "obs/age", for messages.
+
+    Then yield the names of the root's attributes that none of our formats writes.
+    """
     for name in names:
         try:
             is_array = tree.is_array(name)

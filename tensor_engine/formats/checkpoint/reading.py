@@ -124,8 +124,9 @@ class Checkpoint(Mapping[str, DenseTensor]):
         return shard
 
     def _slices(self, key: bytes, entry: Entry) -> tuple[list[Entry], Array]:
-        """Return the entries of a variable's slices and their corners, after checking that they cover each
-        cell once.
+        """Return the index entries of the slices in which the variable `key` was saved, and where each slice starts.
+
+        Raise Malformed unless the slices cover each cell exactly once.
         """
         stored_slices, corners = [], []
         for extents in entry.slices:

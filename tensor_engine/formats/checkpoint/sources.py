@@ -39,7 +39,10 @@ class UnreadableSource(Source):
 
 
 class SlicedSource(Source):
-    """A variable that was saved as boxes, which together cover each cell once."""
+    """This reads a variable that was saved as rectangular slices, which together cover each cell once.
+
+    `sources` has the slices, and `corners` the coordinates at which each starts.
+    """
 
     def __init__(self, shape: Index, label: str, sources: Sequence[Source], corners: Array) -> None:
         dtype = sources[0].dtype

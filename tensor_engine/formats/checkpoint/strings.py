@@ -18,7 +18,7 @@ class Strings(np.ndarray):
 
 
 def _length_bytes(lengths: Sequence[int]) -> bytes:
-    """Return the bytes that stand for the strings' lengths in both checksums."""
+    """Encode the lengths of a tensor's strings as TensorFlow does for its checksums, in 4 bytes each if they fit."""
     return b"".join(length.to_bytes(4 if length < 2**32 else 8, "little") for length in lengths)
 
 

@@ -53,7 +53,10 @@ def _write_tensor(stream: BinaryIO, tensor: Source | Array, engine: Engine) -> i
 
 
 def _old_shards(prefix: File, shards: int) -> list[File]:
-    """Return the shards of the checkpoint that is being replaced, or none if the new shards take their names."""
+    """Return the data files of an existing checkpoint at `prefix` that a new one of `shards` files leaves behind.
+
+    The list is empty if the old one has as many files, because the new files then take their names.
+    """
     try:
         old = read_index(index_file(prefix))[0].shards
     except (FileNotFoundError, TensorEngineError):

@@ -45,7 +45,10 @@ class Embeddings:
         return word in self._numbers
 
     def _rows(self, key: Any) -> list[int]:
-        """Return the row of a word or a row number in a list, or the rows of an unknown word's n-grams."""
+        """Return the numbers of the matrix rows that make up the vector of `key`, a word or a row number.
+
+        That is one row, except for an unknown word, which has a row for each of its n-grams.
+        """
         if not isinstance(key, str):
             if isinstance(key, bool) or not isinstance(key, int | np.integer):
                 raise TypeError(f"Look up a word, a row number or a list of them; got {key!r}.")

@@ -75,8 +75,9 @@ def guess_bases(survey: RowSurvey, shape: Sequence[int] | None, ndim: int, label
 
 
 def spooled_entries(spool: TextSpool) -> Entries:
-    """Return the entries of parsed texts, with the parsers' first index and shape, or else those the indices
-    suggest.
+    """Return the entries and the shape of text files whose rows have already been parsed into `spool`.
+
+    Where the shape, or whether indices start at 0 or 1, is not known yet, it is inferred from the indices.
     """
     parser, survey = spool.parsers[0], spool.survey
     ndim = len(parser.layout.axes)

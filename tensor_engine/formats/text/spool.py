@@ -144,9 +144,10 @@ class TextSpool:
 
 
 def rebased(bases: Sequence[int], dtype: np.dtype[Any] | None, start: int, columns: list[Array]) -> list[Array]:
-    """Return parsed columns with indices from 0 and values of `dtype`.
+    """Return parsed index columns with `bases`, each axis's first index, subtracted, and then the values as `dtype`.
 
     If `dtype` is None, only the indices are returned. If there is a type but no column of values, each row counts 1.
+    `start` is not used.
     """
     axes = [axis - base if base else axis for axis, base in zip(columns, bases, strict=False)]
     if dtype is None:
@@ -155,7 +156,10 @@ def rebased(bases: Sequence[int], dtype: np.dtype[Any] | None, start: int, colum
 
 
 class SpoolReader(ColumnReader):
-    """Reads a `TextSpool` as entries. It counts lines, of which `finish` may make more or fewer entries."""
+    """This reads the parsed rows of text files, which a `TextSpool` keeps, as entries.
+
+    Its count is that of the lines. The function `finish` converts their columns, and may make more or fewer entries.
+    """
 
     def __init__(self, spool: TextSpool, finish: Finish, dtype: np.dtype[Any]) -> None:
         self._spool, self._finish = spool, finish

@@ -19,16 +19,20 @@ def _top(text: Text) -> tuple[list[str], str]:
 
 
 def comments(text: Text) -> list[str]:
-    """Return a phrase for the comments above the first row, if there are any."""
+    """Return a list of one phrase that describes the comments above a text's first row, or an empty list if none.
+
+    The phrase is for a message about what replacing the file would lose.
+    """
     if not (found := _top(text)[0]):
         return []
     return [f"the comment {found[0][:60]!r}" + f" and {len(found) - 1} more" * (len(found) > 1)]
 
 
 def columns(text: Text) -> list[str]:
-    """Return the cells of the first row of a file that is named as CSV or TSV.
+    """Return the cells of the first row of a .csv or .tsv file, or an empty list for a file with another suffix.
 
-    Under any other name, text is written without a header, so more columns may be a tensor of ours with more axes.
+    The cells show which columns replacing the file would lose. Files with other suffixes are written without a header,
+    so their further columns may just be the axes of another tensor.
     """
     if suffix_of(text.content.file)[0] not in (".csv", ".tsv"):
         return []
