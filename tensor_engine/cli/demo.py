@@ -18,7 +18,7 @@ _MEMORY = "32MiB"
 
 
 def _value(offsets: Array) -> Array:
-    """Return the source's value at each row-major offset."""
+    """Return the made-up value that the demo's dense array has at each row-major offset."""
     return (offsets * 2_654_435_761 % 1_000_003).astype(np.float32)
 
 

@@ -100,7 +100,10 @@ def _open_sources(sources: Sequence[str], decode: bool | None) -> Any:
 def _source_command(
     name: str, function: Callable[..., te.Stream], description: str, outside: list[str]
 ) -> click.Command:
-    """Make a command that reads sources at some points with `function`. `outside` has the choices for --outside."""
+    """Return the subcommand `name`, which reads dense arrays at given points by calling `function`.
+
+    `description` is its help text, and `outside` has the choices for --outside.
+    """
 
     @click.option(
         "--axes",

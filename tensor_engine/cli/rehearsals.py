@@ -25,7 +25,11 @@ _MANY, _FEW = 600_000, 20_000
 
 @dataclass(frozen=True)
 class Case:
-    """The shape and the type of values to rehearse with, and where to run. There is an engine for each budget."""
+    """A case holds the settings for small jobs that are run only so that their kernels get compiled.
+
+    It has the shape and the value type of their data, a folder for it, and two engines, of which `tight` has a small
+    budget.
+    """
 
     shape: tuple[int, int]
     dtype: str

@@ -21,7 +21,10 @@ def _items(texts: Sequence[str]) -> list[str]:
 
 
 def _by_dimension(convert: Callable[[str], Any], context: click.Context, parameter: Any, texts: Sequence[str]) -> Any:
-    """Parse an option that is one value for all dimensions, or DIM=VALUE for some of them."""
+    """Parse a repeated option that is one value for all dimensions, or DIM=VALUE for some of them.
+
+    Return the value or a dict by dimension, with each value passed through `convert`, or None if nothing was given.
+    """
     pairs = [item.partition("=") for item in _items(texts)]
     if len(pairs) == 1 and not pairs[0][1]:
         return convert(pairs[0][0])
