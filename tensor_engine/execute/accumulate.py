@@ -17,8 +17,9 @@ Scatter: TypeAlias = Callable[[Sequence[Array], Array, Block], None]
 
 
 class Accumulator:
-    """Adds up one task's totals in arrays. They leave the task as a sorted run, to be merged with those of
-    other tasks.
+    """Adds up one task's entries by key, in arrays that have a row for every possible key.
+
+    `finish` writes the totals as a sorted list, to be merged with those of other tasks.
     """
 
     def __init__(self, scatter: Scatter, action: Accumulate, schema: Schema, target: Target, task: Task) -> None:
@@ -71,7 +72,10 @@ class WholeTotals(NamedTuple):
 
 
 class UnmergedAccumulator(Accumulator):
-    """An accumulator of one column that returns its whole array in place of a run, if there is room for that."""
+    """An `Accumulator` of one column whose `finish` returns the array of totals itself, if there is room for it.
+
+    The caller then adds up the tasks' arrays, which saves writing and merging sorted lists.
+    """
 
     def finish(self) -> list[Any]:
         (totals,), seen = self._totals, self._seen

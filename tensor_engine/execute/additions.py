@@ -14,7 +14,7 @@ _CALLS = "additions"
 
 
 class Addition(NamedTuple):
-    """Checksums of the cells that one scatter touches: of what they held, of what is added, and of the sums."""
+    """Checksums of the cells that one scatter adds to: of their old values, the added values and the sums."""
 
     before: int
     added: int
@@ -26,7 +26,11 @@ class Addition(NamedTuple):
 
 
 def is_still_to_add(journal: Journal, place: str, addition: Addition) -> bool:
-    """Return False if an earlier attempt has added the same values. Raise if the target may hold some of them."""
+    """Return whether a resumed program must still add its values to the array named `place`, and record it if so.
+
+    The checksums in `addition` are compared with those that earlier attempts recorded. The result is False if one of
+    them has added the same values. `ConflictError` is raised if the array may hold only some of them.
+    """
     with journal.output(place) as work:
         number, calls = journal.count(f"add to {place}") - 1, work.records.load(_CALLS, [])
         if number < len(calls):

@@ -24,9 +24,10 @@ def expected_entries(node: Node) -> int:
 
 
 def append_blocks(blocks: Iterable[Block], arrays: Sequence[Array], put: Put) -> None:
-    """Call ``put(block, *stretches)`` for each block in turn. The arrays grow as needed, and are cut off at the end.
+    """Copy blocks one after another into `arrays`, which grow as needed and are cut to length at the end.
 
-    They are resized in place, which moves no data if they are large. So there must be no views of them.
+    ``put(block, *slices)`` does the copying, and gets the block's slice of each array. The arrays are resized in place,
+    which moves no data if they are large. So there must be no views of them.
     """
     count = 0
     for block in blocks:
@@ -39,8 +40,9 @@ def append_blocks(blocks: Iterable[Block], arrays: Sequence[Array], put: Put) ->
 
 
 def _has_exact_partitions(entries: Scan | Flow, nnz: int | None) -> bool:
-    """Return whether all the entries of one list are read. The list's index then tells how many lie in each
-    partition.
+    """Return whether the number of entries in each partition is known before it is read.
+
+    It is if `entries` scans one block list and keeps all `nnz` of its entries, as the list's index then has the counts.
     """
     return isinstance(entries, Scan) and isinstance(entries.unwrapped()[0], BlockList) and entries.count == nnz
 
@@ -54,9 +56,10 @@ def _put_partition(arrays: Sequence[Array], put: Put, task: Task, item: tuple[Bl
 
 
 def fill_with_entries(node: Node, engine: Engine, arrays: Sequence[Array], put: Put) -> None:
-    """Put a node's entries into arrays of the length `expected_entries`, by calling ``put(block, *stretches)``.
+    """Compute a node and copy its entries, in order, into `arrays`, which start with the length `expected_entries`.
 
-    If the place of each partition is known, the tasks call `put` themselves. Otherwise this uses `append_blocks`.
+    ``put(block, *slices)`` does the copying, and gets the block's slice of each array. If it is known where each
+    partition starts, tasks call it in parallel. Otherwise the driver calls it, and resizes the arrays to fit.
     """
     with Job(engine) as job:
         entries = open_entries_of(job, node, SinkKind.ORDERED)

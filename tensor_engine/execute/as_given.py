@@ -25,9 +25,10 @@ def _ascending(task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
 
 
 def kept_as_given(job: Job, intake: Intake, fill: np.generic) -> Materialized | None:
-    """Keep the input's entries as a tensor if they are sorted and distinct, and otherwise return None.
+    """Copy a caller's entries into a tensor without a sort, and return it. Return None unless their keys ascend.
 
-    Unsorted input is usually noticed at once. The input must be one that can be read again.
+    A repeated key also gives None. Unsorted input is usually noticed at once. It must be possible to read `intake`
+    again.
     """
     schema = Schema.of(intake.space, Field(fill.dtype))
     partitions = (each.then(_ascending) for each in intake.partitions(job, schema, part_length(job, intake.count or 0)))

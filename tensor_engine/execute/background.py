@@ -19,7 +19,10 @@ CELL_BYTES = 96
 
 
 def tiles(space: KeySpace, keys: range, max_cells: int) -> Iterator[tuple[range, tuple[slice, ...]]]:
-    """Cut a range of keys into boxes of at most `max_cells` consecutive cells. Yield each with its keys."""
+    """Cut a range of keys into rectangular pieces of at most `max_cells` consecutive cells.
+
+    Yield each piece's range of keys, and its slice of each axis.
+    """
     strides, start = [math.prod(space.shape[axis + 1 :]) for axis in range(space.ndim)], keys.start
     while start < keys.stop:
         room, point = min(max_cells, keys.stop - start), space.point(start)
@@ -32,12 +35,15 @@ def tiles(space: KeySpace, keys: range, max_cells: int) -> Iterator[tuple[range,
 
 
 def within(array: Array, box: Sequence[slice]) -> Array:
-    """Return the part of an array that is broadcast to a box."""
+    """Return ``array[box]``, except that axes of size 1 stay whole, so that the result broadcasts to the box."""
     return array[tuple(slice(None) if size == 1 else span for size, span in zip(array.shape, box, strict=True))]
 
 
 class TileScan(Scan):
-    """A scan of sorted entries, with the background filled in for the cells between them."""
+    """A scan that gives a tensor's stored entries, and computes a value for each cell between them.
+
+    Those values are ``action.evaluate`` of the `terms`, which are broadcast operands that are held in memory.
+    """
 
     def __init__(self, action: FillTiles, entries: Scan, terms: Sequence[Callable[[], Loaded]], schema: Schema) -> None:
         self._action, self._entries, self._terms, self.schema = action, entries, terms, schema

@@ -35,7 +35,10 @@ def repeat(source: KeySpace, target: KeySpace, task: Task, blocks: Iterator[Bloc
 
 
 class SpreadScan(Scan):
-    """A scan of a loaded operand's broadcast, in order. Each entry is worked out from its position in that order."""
+    """A scan that broadcasts a tensor held in memory to a larger shape, and gives the entries in key order.
+
+    The nth entry is worked out from n alone, so no sort is needed.
+    """
 
     memory = free_grain = 0
 
@@ -50,7 +53,7 @@ class SpreadScan(Scan):
         return len(self._positions)
 
     def _at(self, positions: Sequence[int]) -> Block:
-        """Return the entries at some positions of the broadcast.
+        """Return a block with the nth entry of the broadcast tensor, in key order, for each n in `positions`.
 
         Axis by axis, this narrows down the operand's entries to those that share the indices found so far.
         """

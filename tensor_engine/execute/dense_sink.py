@@ -19,7 +19,11 @@ _LONGEST_PARTITION = 2**25  # A shorter one would take too little time beside th
 
 
 def _rows(node: Node) -> tuple[Node, int]:
-    """Return the node to read, and how many leading axes its keys cover. Each value is a row over the other axes."""
+    """Return the node to read for a dense copy of `node`, and how many leading axes of `node` its keys cover.
+
+    That is `node` with all its axes, unless it is a product with a dense operand. Such a product is read with a whole
+    row over the other axes as each value.
+    """
     return (node.rows, len(node.rows.kept)) if isinstance(node, Unfold) else (node, node.ndim)
 
 
@@ -34,7 +38,10 @@ def _blocks(job: Job, rows: Node, entries: Scan | Flow) -> Iterator[Block]:
 
 
 def _add_parts(job: Job, ufunc: np.ufunc, parts: list[WholeTotals | BlockList], out: Array) -> None:
-    """Combine the accumulators of a product's tasks in their order, which gives the same sums as their merge does."""
+    """Combine the partial totals that each task of a product made into the vector `out`, with `ufunc`.
+
+    `parts` is emptied in order, which gives the same sums as a merge does.
+    """
     while parts:
         if isinstance(part := parts.pop(0), WholeTotals):  # A sum is not marked as seen unless it is zero.
             ufunc(out, part.totals[:, 0], out=out, where=ufunc is np.add or part.seen)

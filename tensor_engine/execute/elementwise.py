@@ -72,7 +72,10 @@ def _apply_stored(step: Step, arguments: Sequence[Cells]) -> Cells:
 
 
 class Steps(Traceable):
-    """A transform that runs elementwise steps. `finders` has one finder for each step that looks an operand up."""
+    """A transform that computes an elementwise expression, given as a list of steps, on each block.
+
+    `finders` has a function for each step that reads another operand, which returns that operand's values at some keys.
+    """
 
     def __init__(self, steps: Sequence[Step], finders: Sequence[Finder]) -> None:
         self._steps, self._finders = steps, finders

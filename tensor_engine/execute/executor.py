@@ -115,10 +115,11 @@ class Executor:
         self.input_lengths: list[int] | None = None
 
     def run(self, records: Records | None = None) -> list[Any]:
-        """Run the stages. Return for each root the entries for the sink to read, or the kept ones and their scratch
-        space.
+        """Run the plan's stages, and return a result for each of its roots.
 
-        If the engine resumes, finished tasks are kept in `records`, or else in a folder for this plan.
+        The result is the entries, ready to be read. If the plan makes tensors, it is a pair of the written entries and
+        their scratch space. If the engine resumes, finished tasks are kept in `records`, or else in a folder for this
+        plan.
         """
         job = self.job
         job.watch(self._plan.watches)
@@ -137,13 +138,13 @@ class Executor:
         return [(self._results[root], self._scratch[root]) for root in self._plan.roots]
 
     def close(self) -> None:
-        """Free the results that the sink has read, in memory and in scratch space, before the job ends."""
+        """Free the memory and scratch space of all the stages' results, without waiting for the job to end."""
         self._results.clear()
         while self._scratch:
             self._scratch.popitem()[1].close()
 
     def _origins_to_keep(self) -> dict[Operator, Origin]:
-        """Return the stages whose tasks are put on record for the next run, with the origin of each."""
+        """Return the stages whose finished tasks are saved for a resumed program, each with its work's fingerprint."""
         if not self.job.journal or is_brief(self._plan):
             return {}
         return {
@@ -247,7 +248,7 @@ class Executor:
         return spool_target(self.job, stage, self._plan.readers.get(stage), self._scratch[stage])
 
     def _stage(self, stage: Operator) -> Any:
-        """Run a stage that has its pass to itself."""
+        """Run one stage that shares its input with no other, such as a sort or a load, and return its result."""
         job, action, schema = self.job, stage.action, stage.schema
         if isinstance(action, LoadSource):
             return load_source(job, action)
@@ -297,10 +298,10 @@ class Executor:
         return PreparedTable(table, self.job)
 
     def _branches(self, stages: Group) -> tuple[Branch, list[int], int]:
-        """Return the tree of steps from the shared input to the stages, and two limits on partitions.
+        """Work out how blocks get from the input that some stages share to each of those stages.
 
-        The first has, for each stage, the most entries that it may get for one input entry. The second is the size of
-        the groups of keys that no partition may cut.
+        Return three things: the tree of transforms on the way; for each stage, the most entries that one input entry
+        may turn into; and the number of consecutive keys that are reduced together, which no partition may separate.
         """
         branches, growths, group = {scanned(stages[0]): (root := Branch())}, [], 1
         for number, stage in enumerate(stages):
@@ -321,7 +322,7 @@ class Executor:
         return root, growths, group
 
     def _fan_out(self, stages: Group) -> list[Any]:
-        """Run stages on one pass over their common input."""
+        """Run several stages while reading their common input only once, and return the result of each."""
         job, shared = self.job, scanned(stages[0])
         entries, (root, growths, group) = self._open(shared), self._branches(stages)
         count = Flow.of(entries).count

@@ -13,7 +13,7 @@ from tensor_engine.store import BlockList, Blocks, ScanReader, Transform
 
 
 class Collector(Protocol):
-    """The object that takes one stage's blocks within one task."""
+    """The part of a stage that runs in one task: it takes blocks with `add`, and `finish` returns what it wrote."""
 
     def add(self, block: Block) -> None: ...
 
@@ -22,7 +22,10 @@ class Collector(Protocol):
 
 @dataclass(eq=False)
 class Branch:
-    """A step on the way from the shared input: a transform, or the `combine` of a segmented scan."""
+    """A node in the tree of steps that lead from one input to the several stages that share it.
+
+    It passes blocks through `transform`, or else merges neighbouring entries with equal keys by `combine`.
+    """
 
     transform: Transform | None = None
     combine: Combine | None = None
@@ -32,7 +35,7 @@ class Branch:
 
 
 class ArrayReceivers(NamedTuple):
-    """The stages and branches that take a block as arrays."""
+    """The stages and further steps that cannot join a compiled tile program, and so are given ordinary blocks."""
 
     stages: list[int]
     branches: list[Branch]
@@ -47,7 +50,10 @@ class _Feeder:
         self._programs: dict[Branch, TileRunner[ArrayReceivers] | None] = {}
 
     def _trace(self, branch: Branch, runner: TileRunner[ArrayReceivers], block: Block) -> None:
-        """Add all that follows a branch to a program. What cannot be traced gets the block as arrays."""
+        """Add the steps and stages that follow `branch` to the compiled tile program of `runner`.
+
+        `block` stands for the branch's result within the program. It becomes an output for those that cannot be added.
+        """
         rest = ArrayReceivers(branch.stages.copy(), branch.branches.copy())
         for number in branch.stages:
             if isinstance(collector := self._collectors[number], Accumulator):
@@ -103,7 +109,10 @@ class _Feeder:
 def fan_out(
     root: Branch, starters: Sequence[Callable[[Task], Collector]], entry_bytes: int, task: Task, partition: Blocks
 ) -> list[list[BlockList]]:
-    """Read a partition once, feed it to all stages, and return the block lists that each stage wrote."""
+    """Read a partition once, feed it to several stages, and return the block lists that each stage wrote.
+
+    `root` is the tree of transforms that lead to the stages. Each of `starters` makes the collector of one stage.
+    """
     collectors = [start(task) for start in starters]
     feeder, batch = _Feeder(task, collectors), task.batch(2 * entry_bytes + 32)
     scan = partition.read.scan if isinstance(partition.read, ScanReader) else None

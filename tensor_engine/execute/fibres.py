@@ -47,8 +47,11 @@ _MAX_GROWTH = 256  # A bound on the results may be far too high, and would then 
 
 
 class MappedFibres(Wrapper):
-    """A scan of a kernel's results with keys from `low` up to `high`. It reads whole fibres, and its counts are
-    estimates.
+    """A scan that applies an operation, such as a running sum or a quantile, to each fibre of the scan `inner`.
+
+    A fibre is all the cells that differ only on the last axes, like a row of a matrix. The operation is
+    ``action.kernel``. Only results with ``low <= key < high`` are given, though whole fibres are read for them. The
+    scan's counts are estimates, which assume `growth` results for each input entry.
     """
 
     def __init__(

@@ -52,8 +52,9 @@ def read_input(
     scratch: ScratchDir | None = None,
     **options: Any,
 ) -> tuple[list[Result], Origin]:
-    """Read an input outside a plan, with a task for each item. Return their results, and the origin of those.
+    """Run ``function(task, item)`` for each item in a task of its own, so that a resumed program need not repeat it.
 
+    Return the list of results, and an `Origin` with their fingerprint. This is for reading input files outside a plan.
     `source` is all that decides the function and the items, such as the files and the options for reading them. Files
     that the tasks write last as long as `scratch`, if that is given. The `options` are those of `Job.map`.
     """
@@ -107,8 +108,7 @@ def tensor_output(
     overwrite: bool,
     content: tuple[Sequence[Node], Sequence[Axis], Any] | None,
 ) -> AbstractContextManager[Output]:
-    """Return a context for writing tensors to a file. The write is skipped if an earlier attempt wrote the same
-    `content`.
+    """Return a context for writing tensors to a file, which skips the write if an earlier attempt has done the same.
 
     `content` has the nodes of the tensors, the axes, and whatever else goes into the file. It is None if any is
     unknown.

@@ -14,14 +14,17 @@ _SHORT_PARTITION = 2**23
 
 
 def _read_in_tiles(scan: Scan, transform: Transform, task: Task) -> Iterator[Block]:
-    """Read a scan through a transform, in one tile program with the transforms that the scan has itself."""
+    """Return the blocks of a scan after `transform`, which is fused with the scan's own transforms where possible."""
     inner, transforms = scan.unwrapped()
     return transformed(task, [*transforms, transform], inner)
 
 
 @dataclass(frozen=True)
 class Flow:
-    """Entries as partitions. Unlike a scan, a flow cannot be narrowed to a key range, and need not be in order."""
+    """A sequence of entries that can be cut into partitions for tasks to read.
+
+    Unlike a scan, a flow cannot be narrowed to a key range, and need not be in order.
+    """
 
     #: A function that takes the rough number of entries wanted in a partition, and returns the partitions.
     partitions: Callable[[int], Iterable[Blocks]]
@@ -61,7 +64,7 @@ class Flow:
 
 
 def result_partitions(job: Job, entries: Scan | Flow, schema: Schema, entry_bytes: int = 0) -> Iterable[Blocks]:
-    """Return partitions small enough for their results to pass to the driver in memory.
+    """Cut entries into partitions so small that a task's result for one can pass to the driver in memory.
 
     A result has `entry_bytes` for each entry if that is given, and otherwise the size that `schema` gives.
     """
@@ -76,7 +79,7 @@ def result_partitions(job: Job, entries: Scan | Flow, schema: Schema, entry_byte
 def blocks_in_driver(
     job: Job, phase: str, entries: Scan | Flow, partitions: Iterable[Blocks], schema: Schema
 ) -> Iterator[Block]:
-    """Return the blocks of some partitions in the driver, in order.
+    """Read `partitions`, which were cut from `entries`, and return their blocks in order in the calling process.
 
     Tasks read them, through `deliver`. The driver reads a short scan itself, which is faster than starting a task.
     """

@@ -17,7 +17,7 @@ Operand = TypeVar("Operand")
 
 
 class Loaded(NamedTuple):
-    """An operand in memory.
+    """A tensor or a dense array that is held whole in memory, either cell by cell or as its entries.
 
     Without `keys`, `values` has all cells, and `stored` marks the stored ones or is None if all are. Otherwise `values`
     has the entries at the sorted `keys`.

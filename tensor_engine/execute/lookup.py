@@ -35,7 +35,10 @@ _SKIPPED = 2**16  # If there are this many entries for each wanted group, it pay
 
 
 def find_sorted(task: Task, scan: Scan, keys: Array, fill: Any = 0) -> tuple[list[Array], Array]:
-    """Return the columns of a scan at sorted keys, which may repeat, and a mask of the keys that it has."""
+    """Look up sorted keys, which may repeat, in a scan. Return its columns there, and a mask of the keys found.
+
+    A key that is not found gets `fill` in the first column, and zero in the others.
+    """
     wanted, edges = stretches(keys)
     columns = [np.zeros((len(wanted), *field.shape), field.dtype) for field in scan.schema.columns]
     if fill != 0:
@@ -99,7 +102,11 @@ def _at(loaded: Loaded, places: Array, fill: Any) -> tuple[Array, Array | None]:
 
 
 def finder(operand: Scan | Callable[[], Loaded], projection: Projection, fill: Any) -> Finder:
-    """Return the `Finder` for an operand. A scan can be looked up only at sorted keys, and a loaded operand at any."""
+    """Return a function ``find(task, keys)`` that gives an operand's values at the projected keys, or else `fill`.
+
+    The function also returns a mask of the stored values, or None if all are stored. If the operand is a scan and is
+    not held in memory, the keys must be sorted.
+    """
     return partial(_in_scan if isinstance(operand, Scan) else _in_memory, operand, projection, fill)  # type: ignore[arg-type]
 
 
@@ -132,7 +139,10 @@ class _Rows:
 
 
 def _attach(readers: Sequence[_Rows | None], entry_bytes: int, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    """Yield blocks with a column from each reader. Where a reader is None, the block's own next column is used."""
+    """Yield the blocks with new columns, each of which is what one of `readers` returns for the block's keys.
+
+    Where a reader is None, the block's own next column is used.
+    """
     for block in batches(blocks, task.batch(2 * entry_bytes + 32)):
         dense = iter(block.columns)
         yield Block(block.keys, *(read(task, block.keys) if read else next(dense) for read in readers))

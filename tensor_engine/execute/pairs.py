@@ -17,9 +17,10 @@ _MIN_PAIRS = 2**16  # This many pairs are worth a task.
 
 
 def _matches(wanted: Array, edges: Array, keys: Array, batch: int) -> Iterator[tuple[Array, Array]]:
-    """Yield the pairs of rows that have equal keys, `batch` at a time, as an array of outer and one of inner rows.
+    """Join two blocks on equal keys, and yield the matches as two arrays of row numbers, `batch` pairs at a time.
 
-    The outer rows of ``wanted[i]`` go from ``edges[i]`` to ``edges[i + 1]``. The inner rows have the sorted `keys`.
+    The first (outer) block has the key ``wanted[i]`` in its rows from ``edges[i]`` to ``edges[i + 1]``. The second
+    (inner) block has the sorted `keys`.
     """
     positions, found = locate(wanted, keys)
     rows = np.flatnonzero(found)
@@ -35,9 +36,10 @@ def _matches(wanted: Array, edges: Array, keys: Array, batch: int) -> Iterator[t
 
 
 def _pair(action: MatchPairs, inner: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    """Yield an entry for each matching pair.
+    """Join `blocks` with the scan `inner` on their leading axes, and yield an entry for each pair that matches.
 
-    The outer side is taken a batch at a time, and the inner side is read for each, so no group is ever held whole.
+    Its value is ``action.function`` of the pair's values. `inner` is read anew for each batch of `blocks`, so the
+    entries that share their leading indices are never all held at once.
     """
     spaces, target = action.spaces, action.target
     shared = [Projection(space, range(action.width)) for space in spaces]
@@ -61,7 +63,10 @@ def _pair(action: MatchPairs, inner: Scan, task: Task, blocks: Iterator[Block]) 
 
 
 def match_pairs(job: Job, action: MatchPairs, outer: Scan | Flow, inner: Scan) -> Flow:
-    """Return a flow of the matching pairs. If the outer side is sorted too, a task gets only its range of the inner."""
+    """Return a flow with an entry for each pair of an `outer` and an `inner` entry that agree on their leading axes.
+
+    If `outer` is sorted too, a task gets only the key range of `inner` that it can match.
+    """
     if isinstance(outer, Flow):
         return Flow(outer.then(partial(_pair, action, inner)).partitions, None)
     outer_group, inner_group = (math.prod(space.shape[action.width :]) for space in action.spaces)

@@ -16,7 +16,10 @@ _RENUMBERED = 2**14  # Columns are renumbered this many at a time.
 
 
 class Panel(NamedTuple):
-    """Compressed rows. `rows` has their sorted numbers, or is None if they are all the rows from `first` on."""
+    """Some rows of a product's right matrix, held in memory in compressed sparse row (CSR) form.
+
+    `rows` has their sorted numbers, or is None if they are all the rows from `first` on.
+    """
 
     first: int
     rows: Array | None
@@ -35,7 +38,7 @@ class Panel(NamedTuple):
         return self.rows.item(0), self.rows.item(-1) + 1
 
     def spans(self, wanted: Array) -> tuple[Array, Array]:
-        """Return where the entries of each wanted row start and stop."""
+        """Return two arrays, with the positions in `columns` at which each of the `wanted` rows starts and stops."""
         if self.rows is None:
             places = wanted.astype(np.int64) - self.first
             return self.pointers.take(places, mode="clip"), self.pointers.take(places + 1, mode="clip")
@@ -62,9 +65,9 @@ def magnitude_of(values: Array | None) -> float:
 
 
 def _next_panel(action: LoadPanel, blocks: Iterator[Block], waiting: list[Block]) -> tuple[Panel, int]:
-    """Build a panel from the next entries, and return it with its number of rows.
+    """Read as many entries as `action` has room for, and return them in CSR form with their number of rows.
 
-    The rest of the last block is left in `waiting`.
+    Entries are taken from `waiting` and then from `blocks`. The rest of the last block is left in `waiting`.
     """
     max_rows = action.max_rows
     rows, pointers = np.empty(max_rows, action.rows.target.dtype), np.empty(max_rows + 1, np.int64)
@@ -99,7 +102,10 @@ def _next_panel(action: LoadPanel, blocks: Iterator[Block], waiting: list[Block]
 
 
 def panels_of(job: Job, action: LoadPanel, entries: Scan) -> Iterator[HeldPanel]:
-    """Yield sorted entries as panels. The caller must let go of each panel before it asks for the next."""
+    """Yield a sorted matrix in *panels*, which are pieces in CSR form that each fit in memory.
+
+    The caller must let go of each panel before it asks for the next.
+    """
     reservation, waiting = job.hold(action.nbytes, Lifetime.JOB), list[Block]()
     blocks = deliver(job, "read", result_partitions(job, entries, entries.schema), entries.schema, paced=True)
     blocks = batches(blocks, job.local_task().batch(64))
@@ -113,7 +119,7 @@ def panels_of(job: Job, action: LoadPanel, entries: Scan) -> Iterator[HeldPanel]
 
 
 def load_panel(job: Job, action: LoadPanel, entries: Scan) -> HeldPanel | None:
-    """Return the single panel that holds all entries, or None if there are no entries."""
+    """Load a sorted matrix that fits in memory in CSR form, and return it. Return None if it has no entries."""
     found = list(panels_of(job, action, entries))
     assert len(found) <= 1
     return found[0] if found else None

@@ -44,7 +44,10 @@ def _matrix(get: Callable[[], Loaded]) -> Array:
 
 
 def _add_stretches(first: int, edges: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
-    """Add the products of the entries between each two edges to the rows of `out`, from `first` on."""
+    """Multiply a sparse matrix in CSR form by the dense `matrix`, and add the result to ``out[first:]``.
+
+    `edges`, `sources` and `values` are the sparse matrix's row pointers, column indices and values.
+    """
     width = out.shape[1]
     if width < 4 or out.dtype != np.float64 or matrix.dtype.kind != "f":
         _kernels.add_stretches(first, edges, sources, values, matrix, out)
@@ -58,8 +61,10 @@ def _add_stretches(first: int, edges: Array, sources: Array, values: Array, matr
 
 @dataclass(frozen=True)
 class Multiplied(Traceable):
-    """A transform that multiplies entries by rows of a matrix, and adds them up by target. They must be in
-    that order.
+    """A transform that multiplies a sparse tensor's blocks by the dense matrix that `get` returns.
+
+    Each entry scales one row of the matrix, and the products are added up for each row of the result. The entries must
+    come in the order of those result rows.
     """
 
     action: Multiply
@@ -67,7 +72,7 @@ class Multiplied(Traceable):
     dtype: np.dtype[Any]
 
     def _dotted(self, block: Block, matrix: Array) -> Block:
-        """Multiply by a matrix of one column. The result is a vector too."""
+        """Multiply a block by a dense matrix of one column, and return a block with a sum for each result row."""
         (keys, edges), rows = self.action.targets.stretches(block.keys), self.action.rows
         values = for_loop(block.values.astype(kernel_type(block.values.dtype, self.dtype), copy=False))
         # If the row is all that follows the target in a key, the loop finds it by a subtraction.
@@ -105,8 +110,9 @@ def _sorts_targets(out: Array) -> bool:
 
 
 def gathered_length(task: Task, out: Array, example: Block) -> int:
-    """Return how many entries to gather for a call of `scatter_products`, which may bring all of `out` into
-    the cache.
+    """Return how many entries like `example` to collect before adding their products to `out`, or 0 not to wait.
+
+    Each call of `scatter_products` may bring all of `out` into the cache, so a large `out` favours few, long calls.
     """
     fitting = TaskShare.BATCH.of(task.memory) // (4 * example.nbytes // len(example) + 32)
     return min(fitting, _GATHERED) * 3 // 4 if _sorts_targets(out) and len(out) <= fitting else 0
@@ -115,7 +121,11 @@ def gathered_length(task: Task, out: Array, example: Block) -> int:
 def scatter_products(
     rows: Projection, targets: Projection, get: Callable[[], Loaded], totals: Sequence[Array], seen: Array, block: Block
 ) -> None:
-    """Multiply entries in any order by rows of a matrix, and add each product to the totals at once."""
+    """Multiply each entry of a block by a row of the dense matrix ``get()``, and add that to a row of ``totals[0]``.
+
+    `rows` maps an entry's key to its row of the matrix, and `targets` to its row of the totals. `seen` marks the rows
+    that were added to, at least where the total is zero. The entries may be in any order.
+    """
     (out,), keys = totals, targets.keys(block.keys)
     if out.shape[1] == 1:
         factors = look_up(_matrix(get).reshape(-1), rows.keys(block.keys)).astype(out.dtype, copy=False)

@@ -22,7 +22,10 @@ _kernels = LazyModule("tensor_engine.kernels.row_product")
 
 
 class ProductScan(Scan):
-    """A scan of a product with a held panel. Its counts are estimates, which assume rows of the mean length."""
+    """A scan of the product of two sparse matrices: the sorted scan `left`, and `right`, which is held in memory.
+
+    It gives the entries with ``low <= key < high``. Its counts are estimates, which assume rows of the mean length.
+    """
 
     def __init__(
         self, action: RowByRow, left: Scan, right: HeldPanel, schema: Schema, low: int = 0, high: int | None = None
@@ -66,7 +69,10 @@ class ProductScan(Scan):
         return list(Block(origins, starts, stops, factors).where(starts < stops).arrays)
 
     def _left_batches(self, task: Task, panel: Panel, blocks: Iterable[Block]) -> Iterator[Block]:
-        """Yield the left entries, but first drop those whose rows lie outside the panel, if it has only some rows."""
+        """Return the left matrix's blocks in batches, for multiplying by `panel`, the right matrix's rows in memory.
+
+        If the panel lacks a good part of the rows, the entries that would need those are dropped first.
+        """
         (start, stop), rows, length = panel.row_range, self._action.rows, task.batch(256)
 
         def within(block: Block) -> Block:
@@ -106,7 +112,10 @@ class ProductScan(Scan):
 
 
 def _cut_between_rows(blocks: Iterable[Block], width: int, length: int) -> Iterator[Array]:
-    """Yield the keys in stretches of up to twice `length`, which end with a row unless that is very long."""
+    """Yield the keys of sorted blocks in arrays of up to twice `length`, cut between rows of `width` cells.
+
+    Only a very long row is cut in the middle.
+    """
     rest: list[Block] = []
     for block in batches((Block(each.keys) for each in blocks), length, length // 4):
         block = concatenate([*rest, block])
@@ -129,8 +138,9 @@ def _blocks_below(stop: int, blocks: Iterator[Block], waiting: list[Block]) -> I
 
 
 class MaskedProductScan(ProductScan):
-    """A scan of a product at the cells that a mask stores. It takes a stretch of the mask, and then the left rows for
-    it.
+    """A scan of the product of two sparse matrices, computed only at the cells that `mask` stores.
+
+    It reads a batch of the mask, and then the rows of `left` that this batch needs.
     """
 
     def __init__(
@@ -156,7 +166,10 @@ class MaskedProductScan(ProductScan):
         return MaskedProductScan(self._action, *inputs, self.schema, *self._within(low, high))
 
     def _may_use_mask(self, task: Task) -> bool:
-        """Return False if the mask is only a hint, and a cell outside it may be infinite or NaN."""
+        """Return whether the cells of the product that lie outside the mask may be skipped.
+
+        They may not if ``action.finite_in`` is set and one of them could be infinite or NaN in that type.
+        """
         if (dtype := self._action.finite_in) is None:
             return True
         # A sum below this limit is also too small to decide whether that of another panel overflows.
@@ -165,7 +178,10 @@ class MaskedProductScan(ProductScan):
         return all(magnitude_of(block.values) * scale < limit for block in self._left.read(task))
 
     def _mask_arrays(self, panel: Panel, keys: Array) -> tuple[Array, ...]:
-        """Return the first key of each cell's row, and its column as the panel numbers them."""
+        """Split a mask's keys into two arrays: the first key of each one's row, and its column as `panel` numbers them.
+
+        If the panel has renumbered its columns, keys in the columns that it lacks are dropped.
+        """
         width, keys = self._action.width, keys.astype(np.uint64, copy=False)
         origins = keys // np.uint64(width) * np.uint64(width) if width < 2**64 else np.zeros_like(keys)
         columns = keys - origins
@@ -175,7 +191,7 @@ class MaskedProductScan(ProductScan):
         return Block(origins, places.view(np.uint64)).where(panel.names.take(places, mode="clip") == columns).arrays
 
     def _left_row(self, panel: Panel, row: int) -> Scan:
-        """Return a row of the left side. If its columns are the right side's rows, only those of the panel count."""
+        """Return a scan of one row of the left matrix, narrowed if possible to the entries that meet `panel`'s rows."""
         group = self._action.targets.group
         start, stop = panel.row_range if self._action.rows_trail else (0, group)
         return self._left.narrow(row * group + start, row * group + stop)
@@ -199,7 +215,10 @@ class MaskedProductScan(ProductScan):
 
 
 def product_scan(action: RowByRow, inputs: Sequence[Any], schema: Schema) -> Scan:
-    """Return the scan of a product. `inputs` has the left scan, the held panel or None if it is empty, and any mask."""
+    """Return a scan of the product of two sparse matrices.
+
+    `inputs` has the scan of the left one, the right one in memory or None if it is empty, and optionally a mask's scan.
+    """
     left, right, *masks = inputs
     if not right:
         return BlockList(schema, ())

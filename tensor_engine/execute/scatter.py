@@ -32,7 +32,10 @@ def batch_length(task: Task, space: KeySpace) -> int:
 def _by_chunk(
     space: TiledSpace, task: Task, blocks: Iterator[Block]
 ) -> Iterator[tuple[Index, tuple[Array, ...], Block]]:
-    """Yield each stretch of sorted entries in one chunk: the chunk's index, their places in it, and the entries."""
+    """Cut sorted blocks where the chunk changes, and yield each piece as ``(chunk index, coordinates, entries)``.
+
+    The coordinates are relative to the chunk, with an array for each axis.
+    """
     ndim = len(space.steps)
     for block in batches(blocks, batch_length(task, space)):
         coords = space.decode(block.keys, by_axis=True)
@@ -61,9 +64,10 @@ def _partitions(job: Job, space: TiledSpace, entries: Scan) -> Iterator[Blocks]:
 
 
 def _write(target: DenseTarget, fill: Any, task: Task, partition: Blocks, numbers: range = range(0)) -> None:
-    """Write the chunks that the entries touch, and also the chunks with the given `numbers`.
+    """Write a partition's entries, which are sorted by chunk, into the dense array `target`.
 
-    Cells without an entry become `fill`, or keep their values if that is None.
+    In a written chunk, cells without an entry become `fill`, or keep their values if that is None. The chunks with the
+    given `numbers` are written even if they have no entries.
     """
     space, untouched = target.space, numbers.start
     with target.open() as chunk_at:
@@ -91,14 +95,17 @@ def _write_range(target: DenseTarget, fill: Any, step: int, task: Task, partitio
 
 
 def _entry_bytes(*arrays: Array) -> bytes:
-    """Return the bytes of the first row of each array, then those of the second, and so on."""
+    """Return the bytes of equally long arrays, interleaved row by row, for a checksum."""
     return np.hstack([np.ascontiguousarray(each).view(np.uint8).reshape(len(each), -1) for each in arrays]).tobytes()
 
 
 def _combined(
     target: DenseTarget, existing: Aggregator, is_noted: bool, task: Task, blocks: Iterator[Block]
 ) -> Iterator[Block]:
-    """Yield each value combined with the one that its cell already has. With `is_noted`, also count an `Addition`."""
+    """Yield the blocks with each value combined, by `existing`, with the one that its cell has in `target`.
+
+    With `is_noted`, checksums of the old, the added and the resulting values are added to ``task.counts``.
+    """
     with target.open() as chunk_at:
         for index, stretches in itertools.groupby(_by_chunk(target.space, task, blocks), itemgetter(0)):
             chunk = chunk_at(index, None)
@@ -139,11 +146,13 @@ def _settle(
 def scatter(
     job: Job, target: DenseTarget, cells: Flow, duplicates: Aggregator, existing: Aggregator | None, adds: bool
 ) -> None:
-    """Write `cells` to a dense target. They have the keys of the target's space, and values that `duplicates` has
-    lifted.
+    """Write the entries `cells`, which may be in any order and may repeat a key, into the dense array `target`.
+
+    They have the keys of the target's space, and values that ``duplicates.lift`` has prepared. `duplicates` combines
+    the values of one key. `existing` combines the result with what the cell holds, or is None to overwrite that. `adds`
+    says that `existing` is a sum, which a resumed program must not take again.
 
     All new values are known before any is written. So bad input changes nothing, and a task that runs twice adds once.
-    `adds` says that `existing` is a sum, which a resumed program must not take again.
     """
     journal = job.journal if adds and target.place else None
     sorter = Sorter(job, Schema.of(target.space, *duplicates.fields), duplicates.combine, cells.count)
@@ -166,7 +175,10 @@ def _tiled(
 
 
 def write_dense(job: Job, node: Node, target: DenseTarget, fill: Any, is_filled: bool) -> None:
-    """Write all cells of a tensor to a target. If that `is_filled` already, write only the chunks with entries."""
+    """Compute a node and write it to the dense array `target`, with `fill` in the cells that have no entry.
+
+    `is_filled` says that the target holds `fill` already, so that only the chunks with entries are written.
+    """
     space, flow = target.space, Flow.of(open_entries_of(job, node, SinkKind.UNORDERED, target.need))
     sorter = Sorter(job, Schema.of(space, Field(target.dtype)), None, flow.count)
     entries = sorter.sort(flow.then(partial(_tiled, node.space, space, target.dtype)).partitions(sorter.run_length))

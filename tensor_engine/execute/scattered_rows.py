@@ -27,11 +27,14 @@ class _Cells:
 
     @property
     def row(self) -> KeySpace:
-        """The space of the axes that points do not index. Each point stands for all of its cells."""
+        """The key space of the target's axes that points do not index. A point writes to every cell of those axes."""
         return KeySpace([size for axis, size in enumerate(self.space.sizes) if axis not in self.axes] or [1])
 
     def _spread(self, task: Task, blocks: Iterator[Block]) -> Iterator[list[Array]]:
-        """Yield the key of each cell of each point, with the point's columns repeated for each cell."""
+        """Expand points to all the target cells that they write to, and yield ``[keys, *columns]`` in batches.
+
+        A point's columns are repeated for each of its cells.
+        """
         row, length = self.row, batch_length(task, self.space)
         others = [axis for axis in range(len(self.space.sizes)) if axis not in self.axes]
         for block in batches(blocks, max(1, length // row.cells)):
@@ -56,9 +59,10 @@ class _Cells:
 def scattered_cells(
     job: Job, points: Intake, rows: Source | None, axes: Index, space: TiledSpace, aggregator: Aggregator
 ) -> Flow:
-    """Return a flow with a lifted value for each cell that the points write to.
+    """Return a flow with an entry for each cell of the dense array's `space` that the points write to.
 
-    Coordinate i of a point is on axis ``axes[i]``. A point has one value for all its cells, unless `rows` are given.
+    Coordinate i of a point is on axis ``axes[i]``, and the point covers all of the other axes. It has one value for all
+    its cells, unless `rows` gives it a row of values. ``aggregator.lift`` prepares the values for being combined.
     """
     cells = _Cells(points.space, axes, space, aggregator)
     schema, growth = Schema.of(points.space, *([] if points.dtype is None else [Field(points.dtype)])), cells.row.cells

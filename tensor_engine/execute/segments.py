@@ -9,8 +9,9 @@ from tensor_engine.store import Scan, Transform, Wrapper
 
 
 class Segmented(Wrapper):
-    """A scan with one entry for each `group` consecutive keys of another. `transform` gives entries their
-    group's key.
+    """A scan that reduces each `group` consecutive keys of the sorted scan `inner` to one entry, as row sums do.
+
+    `transform` gives entries their group's key, and `combine` merges those that then have the same key.
     """
 
     def __init__(self, inner: Scan, group: int, transform: Transform, combine: Combine, schema: Schema) -> None:

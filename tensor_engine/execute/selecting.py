@@ -22,7 +22,10 @@ class _Moved(Traceable):
 
 
 class Selected(Window):
-    """A window whose move runs in one tile program with the steps before it, if it reads a single stretch of keys."""
+    """A scan of the entries that lie in one box of cells, moved to another box, as for a slice.
+
+    If it reads a single key range, the selection is fused with the inner scan's transforms into one tile program.
+    """
 
     def read(self, task: Task) -> Iterator[Block]:
         if len(self._ranges) > 1 or self._source.is_stretch:

@@ -45,7 +45,10 @@ def _combine(
 
 
 def _vector_products(semiring: Semiring, rows: Projection, matrix: Array, dtype: np.dtype[Any], block: Block) -> Block:
-    """Multiply a block of arrays or of tiles by a matrix of one column."""
+    """Return a block with each value multiplied, in the semiring, by its element of a matrix of one column.
+
+    `rows` maps an entry's key to that element's row. The block may hold arrays, or the tiles of a tile program.
+    """
     if not semiring.reads(1):
         return Block(block.keys, block.values.astype(dtype) if semiring.reads(0) else ones(block))
     factors = look_up(matrix.reshape(-1), rows.keys(block.keys))
@@ -54,8 +57,10 @@ def _vector_products(semiring: Semiring, rows: Projection, matrix: Array, dtype:
 
 @dataclass(frozen=True)
 class MultipliedInSemiring(Traceable):
-    """A transform that multiplies entries by rows of a matrix, and combines them by target. They must be in
-    that order.
+    """A transform that multiplies a sparse tensor's blocks by the dense matrix that `get` returns, in any semiring.
+
+    Each entry is multiplied by one row of the matrix, and the products are combined for each row of the result. The
+    entries must come in the order of those result rows.
     """
 
     action: MultiplyInSemiring
@@ -97,7 +102,11 @@ def scatter_in_semiring(
     seen: Array,
     block: Block,
 ) -> None:
-    """Add the products of entries in any order to their rows of an accumulator."""
+    """Multiply each entry of a block by a row of the dense matrix ``get()``, and add that to a row of ``totals[0]``.
+
+    Both operations are the semiring's. `action` says which rows an entry's key picks, and `seen` marks the rows of the
+    totals that were added to, at least where the total is zero. The entries may be in any order.
+    """
     assert action.rows and action.targets
     (out,), keys, matrix = totals, action.targets.keys(block.keys), get().values
     if out.shape[1] == 1:

@@ -21,15 +21,19 @@ _RESULT = "result"
 
 
 def open_entries_of(job: Job, node: Node, sink: SinkKind, need: MinMemory | None = None) -> Scan | Flow:
-    """Plan a node, run all stages but the last, and return its entries.
+    """Plan a node, run the sorts and other stages that it needs, and return its entries, ready to be read.
 
-    They can be read until the job ends. `need` is the memory that the tasks which read them need.
+    They can be read until the job ends. `sink` says whether they must be in order. `need` is the memory that each task
+    which reads them needs.
     """
     return Executor(job, make_plan([node], sink, job.scheduler, need)).run()[0]
 
 
 def node_blocks(job: Job, node: Node, sink: SinkKind, *, paced: bool = False) -> Iterator[Block]:
-    """Return a node's entries as blocks in the driver. `paced` is passed on to `Job.map`."""
+    """Compute a node, and return its entries as blocks in the calling process. `sink` says if they must be in order.
+
+    With `paced`, a task starts only when an earlier result is taken.
+    """
     entries = open_entries_of(job, node, sink)
     return deliver(job, "read", result_partitions(job, entries, node.schema), node.schema, entries.count, paced=paced)
 
@@ -64,7 +68,10 @@ def count_of(node: Node, engine: Engine) -> int:
 
 
 def origin_of_nodes(job: Job, nodes: Sequence[Node], *more: Any) -> Origin:
-    """Return the origin of the work that nodes and `more` decide. They are looked at only if the engine resumes."""
+    """Return the fingerprint by which a resumed program recognises the work of computing `nodes`, as an `Origin`.
+
+    `more` has any other values that the work depends on. If the engine does not resume, the result is `NO_ORIGIN`.
+    """
     return plan_origin(job.fingerprints, nodes, *more) if job.journal else NO_ORIGIN
 
 
@@ -90,7 +97,10 @@ def materialize(job: Job, nodes: Sequence[Node]) -> list[Materialized]:
 
 
 def materialize_rows(job: Job, node: Node) -> Any:
-    """Run an `EncodeLabels` node, and return its `CodedRows`, whose scratch space outlives the job."""
+    """Run an `EncodeLabels` node, which replaces a table's labels by integer codes, and return the `CodedRows`.
+
+    Their scratch space outlives the job.
+    """
     rows: Any = open_entries_of(job, node, SinkKind.UNORDERED)
     rows.origin = origin_of_nodes(job, [node])
     job.hand_over(rows.area)

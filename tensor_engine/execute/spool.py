@@ -10,8 +10,9 @@ from tensor_engine.store import BlockList, Blocks, Scan, Target, cut, part_lengt
 
 
 def spool_target(job: Job, stage: Operator, readers: int | None, scratch: ScratchDir) -> Target:
-    """Return where a spool is written. Its blocks are short enough for a task to hold one of each of
-    `readers` lists.
+    """Return the `Target` to which a `Spool` stage writes the entries that it keeps for later stages.
+
+    The blocks are short enough for a task to hold one from each of `readers` lists at once.
     """
     assert isinstance(stage.action, Spool)
     length = readers and max(1, min(TaskShare.BLOCK.of(job.memory) // readers, 2**19) // stage.schema.entry_bytes)
@@ -19,9 +20,10 @@ def spool_target(job: Job, stage: Operator, readers: int | None, scratch: Scratc
 
 
 def writing_length(job: Job, count: int, loaded: int) -> int:
-    """Return the number of entries for one task that writes a scan.
+    """Return how many of a scan's `count` entries one task should read and write.
 
-    It is several times the entries that are `loaded` at once, since about half of those lie outside the task's range.
+    `loaded` is the number that the scan holds in memory at once. A task gets several times as many, since about half of
+    those lie outside its range.
     """
     length, enough = part_length(job, count), loaded * (8 if job.scheduler.min_read else 4)
     return max(length, partition_size(job, count, enough)) if enough > length else length
@@ -36,8 +38,9 @@ def spool_partitions(job: Job, entries: Scan | Flow) -> Iterable[Blocks]:
 
 
 def reopened(job: Job, entries: BlockList, is_ordered: bool) -> Scan | Flow:
-    """Return spooled entries as a scan if they are ordered, and otherwise as a flow whose partitions have
-    exact counts.
+    """Return the entries that a `Spool` stage wrote, for reading: as a scan if they are sorted, or else as a flow.
+
+    The partitions of the flow have exact counts.
     """
     if is_ordered:
         return surveyed(job, entries) if entries.memory else entries

@@ -45,19 +45,29 @@ def next_version(engine: Engine, store: Store, overwrite: bool) -> int:
 def _sorted_by(
     job: Job, data: TensorData, axes: Sequence[int], records: Records | None = None
 ) -> Iterator[Iterable[Blocks]]:
-    """Provide the partitions of a tensor sorted with its axes in another order, and free the sort's runs afterwards."""
+    """Sort a tensor with its axes in the order `axes`, and yield its partitions to a ``with`` statement.
+
+    The sort's memory and scratch space are freed afterwards. `records` keeps finished tasks for a resumed program.
+    """
     executor = Executor(job, make_plan([transpose(Read(data), axes)], SinkKind.ORDERED, job.scheduler))
     yield spool_partitions(job, executor.run(records)[0])
     executor.close()
 
 
 def commit_update(engine: Engine, base: Snapshot, update: Update, commit_id: str | None) -> Snapshot:
-    """Commit an update as the version after `base`, with all of its orders."""
+    """Commit an update to a store as the version after `base`, and return the new version.
+
+    The store's copies of the tensor that are sorted by other axes are updated too.
+    """
     return commit(engine, base, update, commit_id, _sorted_by)
 
 
 def _default_orders(node: Node, store: Store, version: int, axes: Sequence[Axis], history: History) -> Orders:
-    """Return the orders of the stored tensor that is copied, or of the store that a result of it is saved over."""
+    """Return the further axis orders in which a save stores a tensor if the caller names none.
+
+    A copy of a stored tensor keeps that tensor's orders. A result that is saved over the store it was computed from
+    inherits the store's. Anything else has none.
+    """
     if isinstance(node, Read) and isinstance(node.data, Snapshot):
         return orders_of(node.data.manifest)
     newest = store.intact(version - 1) if history.sources else None
@@ -76,7 +86,11 @@ def save_version(
     history: History,
     overwrite: bool,
 ) -> Snapshot:
-    """Save a node with its axes and orders. If only the axes differ from the newest version, its layers stay."""
+    """Compute a node, save it as this `version` of a store, and return the saved version.
+
+    `orders` are the further axis orders to store it in, or None for the default. If only the labelled `axes` differ
+    from the newest version, the stored entries are not written again.
+    """
     if job.journal and overwrite and (done := _rewritten_before(job, node, store, version, axes, orders)):
         return done
     remembered = remembered_by_save(job.engine, store, version, history)
@@ -92,7 +106,11 @@ def save_version(
 def _rewritten_before(
     job: Job, node: Node, store: Store, version: int, axes: Sequence[Axis], orders: Orders | None
 ) -> Snapshot | None:
-    """Return the version that an earlier attempt made by doing the same to whatever the store held then."""
+    """Return the version that an earlier attempt of this program saved for the same step, or None if there is none.
+
+    This is for a node that reads the very store that it is saved over, so that a resumed program does not apply the
+    change twice.
+    """
     newest, fingerprints = store.intact(version - 1), Fingerprints()
     stored = (each.data for each in walk([node]) if isinstance(each, Read) and isinstance(each.data, Snapshot))
     own = [data for data in stored if newest and data.manifest.store_id == newest.store_id]

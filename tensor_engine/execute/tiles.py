@@ -20,15 +20,22 @@ _kernels = LazyModule("tensor_engine.kernels.tiles")
 
 
 class Traceable(ABC):
-    """A transform that can also be a part of a tile program."""
+    """A transform of blocks that can also be fused with others into a tile program.
+
+    Such a program runs compiled steps on *tiles*, which are short arrays that stay in the processor's cache.
+    """
 
     @abstractmethod
     def trace(self, task: Task, block: Block) -> Block:
-        """Apply the transform to a block of tiles, or raise if a tile program cannot do that."""
+        """Record this transform as steps of a compiled tile program, and return the block that stands for its result.
+
+        `block` holds the program's placeholders, and no data. `Untraceable` is raised if the transform cannot be
+        recorded.
+        """
 
     @abstractmethod
     def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-        """Transform blocks without a tile program."""
+        """Apply the transform to ordinary blocks of NumPy arrays, and yield the resulting blocks."""
 
     def __call__(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
         return self.on_arrays(task, blocks)
@@ -39,12 +46,15 @@ def on_arrays(transform: Transform, task: Task, blocks: Iterator[Block]) -> Iter
 
 
 def _copying_table(program: TileProgram, tiles: Sequence[Any]) -> Array:
-    """Return the rows by which entries are copied between tiles and arrays, without the arrays' addresses."""
+    """Return the table that tells compiled code how to copy entries between a program's `tiles` and arrays.
+
+    Each tile has a row of ``(array address, tile address, item size)``. The caller fills in the first, which is 0 here.
+    """
     return np.array([(0, program.address(tile), tile.itemsize) for tile in tiles], np.int64)
 
 
 class _Output(Generic[Receiver]):
-    """The arrays in which a program collects the entries of some tiles."""
+    """One output of a tile program: the arrays that collect its entries, and the `receiver` that they are meant for."""
 
     def __init__(self, program: TileProgram, tiles: Sequence[Tile], receiver: Receiver) -> None:
         self.receiver, self._tile_length = receiver, program.length
@@ -66,7 +76,10 @@ class _Output(Generic[Receiver]):
 
 
 class TileRunner(Generic[Receiver]):
-    """One task's tile program. Its outputs are blocks, each with the receiver that was named when it was traced."""
+    """Builds and runs one task's tile program, a chain of compiled steps that takes entries a few at a time.
+
+    The program takes blocks like `example`. It gives pairs of a receiver, as named in `output`, and a block for it.
+    """
 
     def __init__(self, task: Task, example: Block) -> None:
         # The tiles take up to half of the room for a batch, and the outputs take the rest.
@@ -82,7 +95,10 @@ class TileRunner(Generic[Receiver]):
     def traced(
         cls, task: Task, example: Block, trace: Callable[["TileRunner[Receiver]", Block], None]
     ) -> "TileRunner[Receiver] | None":
-        """Return the program that `trace` makes for blocks like the example, unless it would only copy them."""
+        """Return a runner for blocks like `example`, whose program ``trace(runner, block)`` records.
+
+        Return None if a tile program cannot take such blocks, or would only copy them.
+        """
         if len(example.arrays) != 2 or not all(each.ndim == 1 and fits_a_tile(each.dtype) for each in example.arrays):
             return None
         runner = cls(task, example)
@@ -101,7 +117,7 @@ class TileRunner(Generic[Receiver]):
             del self._outputs[count:]
 
     def output(self, block: Block, receiver: Receiver) -> None:
-        """Have the entries of a block of tiles leave the program at this point."""
+        """Make `block`, a result within the program being recorded, an output that is yielded with `receiver`."""
         tiles: Any = block.arrays
         if not all(isinstance(tile, Tile) and tile.count is tiles[0].count for tile in tiles):
             raise Untraceable
@@ -120,7 +136,7 @@ class TileRunner(Generic[Receiver]):
         return [program.step_of(_kernels.unpack_next, *arguments), *narrowing]
 
     def _steps(self, entries: Block | Packed) -> Array:
-        """Return the table of all steps, beginning with those that fill the first tiles from such entries."""
+        """Return the table of steps that the compiled loop runs. The first ones copy or unpack `entries`."""
         block_length, program = entries.keys.block_length if isinstance(entries, Packed) else None, self._program
         if block_length not in self._step_tables:
             if block_length:
@@ -134,7 +150,7 @@ class TileRunner(Generic[Receiver]):
         return self._step_tables[block_length]
 
     def run(self, entries: Block | Packed) -> Iterator[tuple[Receiver, Block]]:
-        """Work through some entries, and yield the outputs that fill up on the way."""
+        """Run the program on some entries, and yield ``(receiver, block)`` whenever one of its outputs is full."""
         steps = self._steps(entries)
         if isinstance(entries, Packed):
             self._cursor[:] = 0, entries.keys.length
@@ -156,18 +172,24 @@ class TileRunner(Generic[Receiver]):
             yield from ((each.receiver, each.take()) for each in self._outputs if each.counts[0] > each.counts[1])
 
     def read(self, scan: Scan) -> Iterator[tuple[Receiver, Block]]:
-        """Work through a scan. A frame is unpacked straight into a tile if that is long enough."""
+        """Run the program on all of a scan, and yield ``(receiver, block)`` whenever one of its outputs is full.
+
+        Compressed entries are unpacked straight into the program's tiles if those are long enough.
+        """
         for entries in scan.read_packed(self._task) if self._program.length == FRAME else scan.read(self._task):
             yield from self.run(entries)
             del entries  # Its memory is free for the next.
 
     def finish(self) -> Iterator[tuple[Receiver, Block]]:
-        """Yield what the outputs still hold."""
+        """Yield ``(receiver, block)`` for each output that still holds entries after the last input."""
         return ((output.receiver, output.take()) for output in self._outputs if output.counts[0])
 
 
 def transformed(task: Task, transforms: Sequence[Transform], entries: Scan | Iterator[Block]) -> Iterator[Block]:
-    """Yield the entries after some transforms. As many of the first transforms as possible run as one tile program."""
+    """Pass entries through each of `transforms` in turn, and yield the resulting blocks.
+
+    As many of the first transforms as possible are fused into one compiled tile program.
+    """
     rest = list(transforms)
 
     def trace(runner: TileRunner[None], block: Block) -> None:

@@ -17,8 +17,9 @@ _kernels = LazyModule("tensor_engine.kernels.best")
 
 
 class BestOfFibres(Wrapper):
-    """A scan of the best entries of each fibre, limited to ``low <= key < high``. The inner scan must have whole
-    fibres.
+    """A scan of the ``action.count`` largest or smallest entries of each fibre along the last axis of `inner`.
+
+    It gives those with ``low <= key < high``. The inner scan must have whole fibres.
     """
 
     def __init__(self, inner: Scan, action: KeepBest, low: int = 0, high: int | None = None) -> None:
@@ -57,7 +58,7 @@ class BestOfFibres(Wrapper):
 
 
 class BestOfProduct(ProductScan):
-    """A scan of the best entries of each row of a product.
+    """A scan of the few largest or smallest entries in each row of the product of two sparse matrices.
 
     Each row is ranked where it was added up, so its other entries are never put in order or given keys.
     """

@@ -1,6 +1,4 @@
-"""Putting entries in order again after they have moved only within their rows. This needs no runs and no
-scratch space.
-"""
+"""Sorting entries again after they have moved only within their rows, which needs no scratch space."""
 
 from collections.abc import Iterator
 
@@ -13,7 +11,10 @@ _CACHED = 2**16  # This many entries stay in the cache.
 
 
 class MovedWithin(Wrapper):
-    """A scan of entries that are moved within their rows, with keys from `low` up to `high`. It reads whole rows."""
+    """A scan that moves the entries of `inner` to other columns of their rows, and sorts each row again in memory.
+
+    It gives the entries whose new keys are from `low` up to `high`, and reads whole rows for them.
+    """
 
     def __init__(self, inner: Scan, action: MoveWithin, schema: Schema, low: int = 0, high: int | None = None) -> None:
         self._action, self.schema, self._low, self._high = action, schema, low, high

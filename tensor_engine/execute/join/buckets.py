@@ -18,7 +18,7 @@ _BUCKET = np.dtype(np.uint16)
 
 @dataclass(frozen=True)
 class ExchangeScratch:
-    """Where an exchange keeps what does not stay in memory."""
+    """The scratch folders for the requests that a join sends to chunks, and for the answers that come back."""
 
     #: `requests` is for what is no longer needed once the chunks have been read, and `answers` is for the rest.
     requests: ScratchDir
@@ -26,7 +26,10 @@ class ExchangeScratch:
     may_hold_answers: bool
 
     def identity(self) -> tuple[ScratchDir, ScratchDir]:
-        """Return what goes into a fingerprint. `may_hold_answers` does not, as kept work is never in memory."""
+        """Return the two folders, which are all that goes into this object's fingerprint.
+
+        `may_hold_answers` is left out, as work that is kept for resuming is never in memory.
+        """
         return self.requests, self.answers
 
     def keep_requests(self, task: Task, array: Array, edges: Array) -> KeptBytes:
@@ -37,8 +40,9 @@ class ExchangeScratch:
 
 
 def joined(stretches: Sequence[KeptBytes], dtype: np.dtype[Any], row_bytes: int) -> Array:
-    """Return the bytes of the stretches end to end, as a new matrix. From object storage they are fetched in
-    parallel.
+    """Read several pieces of kept bytes, and return them end to end as a new matrix with rows of `row_bytes`.
+
+    From object storage they are fetched in parallel.
     """
     data, start = np.empty(sum(each.nbytes for each in stretches), np.uint8), 0
     waiting = [each.start_read() for each in reversed(stretches) if each.nbytes]
@@ -91,7 +95,10 @@ class Touched:
 
 
 class RequestRunWriter:
-    """Collects one task's batches of requests, and writes them as runs that are ordered by bucket."""
+    """Collects one task's requests for cells, and writes them grouped by bucket, which is a range of chunks.
+
+    Each call of `write` makes one *run*, which also records the original order of its requests.
+    """
 
     def __init__(self, form: RequestFormat, buckets: Buckets, places: ExchangeScratch, task: Task) -> None:
         self._form, self._buckets, self._places, self._task = form, buckets, places, task
@@ -107,7 +114,7 @@ class RequestRunWriter:
         self._batches.append((requests, numbers, note))
 
     def write(self) -> RequestRun:
-        """Write the batches that were added since the last run as a new run."""
+        """Write the requests added since the last call, grouped by bucket of chunks, and return them as a run."""
         form, edges = self._form, np.concatenate([[0], self._counts.cumsum()])
         words = form.request_bytes // form.request_dtype.itemsize
         ordered, cursors = np.empty((edges[-1], words), form.request_dtype), edges.copy()
@@ -135,14 +142,18 @@ class RequestRunWriter:
 
 @dataclass(frozen=True)
 class AnsweredRun:
-    """The answers to one run: `stretches` hold them bucket by bucket, and `starts` has the first row of each bucket."""
+    """The answers to the requests that one task wrote together, still grouped by bucket of chunks.
+
+    `stretches` hold the answers, and `starts` has the first row of each bucket. `order` records the bucket of each
+    request, so that the original order can be restored.
+    """
 
     order: KeptBytes
     starts: Array
     stretches: Sequence[KeptBytes]
 
     def batches(self, form: RequestFormat) -> Iterator[tuple[Array, Any]]:
-        """Yield the answers to each batch in the order of its requests, with the batch's note."""
+        """Yield for each batch of requests its answers in the original order, and the note that was added with it."""
         order, end = np.frombuffer(self.order.read(), np.uint8), int(self.order.edges[1])
         numbers, cursors, first = order[:end].copy().view(_BUCKET), self.starts.copy(), 0
         notes: Iterable[tuple[int, Any]] = pickle.loads(order[end:].tobytes())

@@ -56,7 +56,10 @@ _Answers: TypeAlias = list[tuple[int, KeptBytes]]
 
 
 def batches_per_point(memory: int, formats: Sequence[RequestFormat]) -> int:
-    """Return how many batches the requests of one point fill. That is more than one only for a very long row."""
+    """Return over how many batches one point's requests must be spread to fit a task with this much `memory`.
+
+    That is more than one only if the point reads a very long row of a source.
+    """
     return max(1, -(-sum(form.point_bytes for form in formats) // TaskShare.LARGE_BATCH.of(memory)))
 
 
@@ -67,13 +70,13 @@ def batch_length(memory: int, formats: Sequence[RequestFormat]) -> int:
 
 @dataclass(frozen=True)
 class ReturnedRun:
-    """The answers for `count` consecutive points."""
+    """The answers that the chunks gave to `count` consecutive points, with one `AnsweredRun` per request format."""
 
     count: int
     answered: Sequence[AnsweredRun]
 
     def batches(self, task: Task, formats: Sequence[RequestFormat]) -> Iterator[tuple[list[Array], Any]]:
-        """Yield the answers in each format, and the note, for each batch that was asked."""
+        """Yield for each batch of points a list with its answers in each format, and the note that was sent with it."""
         each = (answered.batches(form) for answered, form in zip(self.answered, formats, strict=True))
         for batch in zip(*each, strict=True):
             task.checkpoint()
@@ -82,7 +85,11 @@ class ReturnedRun:
 
 @dataclass
 class _Level:
-    """The runs of one format over one range of chunks."""
+    """The requests of one format, divided into buckets of neighbouring chunks, and later their answers.
+
+    `number` is the index of the format. The top level covers all chunks, and a bucket that is too much for one task
+    becomes a finer level.
+    """
 
     number: int
     buckets: Buckets
@@ -109,7 +116,11 @@ class _Level:
 
 @dataclass(frozen=True)
 class _Load:
-    """Requests that a task holds at once: a stretch of each of some runs, from the one numbered `first`."""
+    """As many requests as a task holds in memory at once, taken from consecutive runs of written requests.
+
+    `first` is the number of the first of those runs. `stretches` has their bytes, and `edges` the row at which each
+    run's requests start, followed by the total.
+    """
 
     first: int
     edges: Array
@@ -180,10 +191,11 @@ def _restore(
 
 
 class Exchange:
-    """One join by the three steps above. `count` is the rough number of points, or None if that is not known. The
-    answers stay as long as `scratch` does.
+    """Reads sources at points in any order, by sending requests to the chunks and putting the answers back in order.
 
-    `note_bytes` is the memory that the notes take for each point.
+    `formats` describe the requests. `count` is the rough number of points, or None if that is not known. The answers
+    stay as long as `scratch` does. A batch of points may carry a note until its answers return, which takes
+    `note_bytes` for each point.
     """
 
     def __init__(
@@ -201,7 +213,7 @@ class Exchange:
 
     @property
     def run_length(self) -> int:
-        """The number of points that a partition should have."""
+        """The number of points that a partition should have, so that a task can hold all their requests at once."""
         point_bytes = sum(each.requests_per_point * each.bytes_per_request for each in self._formats)
         fitting = self._room // max(1, point_bytes + self._note_bytes)
         return partition_size(self._job, self._count or 2**62, min(fitting * 7 // 8, _LONGEST_RUN))
@@ -209,9 +221,10 @@ class Exchange:
     def run(
         self, partitions: Iterable[Partition[Task, RequestBatch]]
     ) -> tuple[list[list[int]], Callable[[], Iterator[ReturnedRun]]]:
-        """Route the requests and read the chunks, which are the first two steps.
+        """Group the partitions' requests by chunk, read the chunks, and keep the answers.
 
-        Return the number of points in each run of each partition, and a function that yields the answered runs.
+        Each partition's points are handled in *runs* that fit in memory. Return the number of points in each run of
+        each partition, and a function that yields the answers of each run in turn.
         """
         job, formats, lengths = self._job, self._formats, []
         buckets = [Buckets.over(0, form.void, self._max_buckets) for form in formats]
@@ -232,13 +245,14 @@ class Exchange:
         return lengths, returned
 
     def _counts(self, level: _Level) -> Array:
-        """Return the number of requests in each bucket."""
+        """Return the number of requests that a level has for each of its buckets of chunks."""
         edges = sum((run.requests.edges for run in level.runs), np.zeros(level.buckets.count + 1, np.int64))
         return np.diff(edges) // self._formats[level.number].request_bytes
 
     def _work(self, level: _Level) -> tuple[Array, Array, Array]:
-        """Return for each bucket its number of requests, the most chunks that they touch, and its cost as bytes to
-        read.
+        """Return three arrays that estimate the work of answering each of a level's buckets of requests.
+
+        They have the number of requests, the most chunks that those touch, and the time expressed as bytes to read.
         """
         counts, touched = self._counts(level), level.touched
         chunks = np.where(counts, np.minimum(counts, touched.highs - touched.lows + 1), 0)
@@ -248,7 +262,10 @@ class Exchange:
         return counts, chunks, chunks * float(chunk_bytes) + counts * _REQUEST_COST
 
     def _answer(self, levels: Sequence[_Level]) -> None:
-        """Answer all requests. The chunks are read in one phase, so that dask computes what they share only once."""
+        """Read the chunks that the levels' requests ask for, and put the answers in each level's `answers`.
+
+        The chunks are read in one phase, so that dask computes what they share only once.
+        """
         job, total = self._job, sum(int(self._counts(level).sum()) for level in levels)
         cost = sum(self._work(level)[2].sum() for level in levels)
         fair = max(_WORTH_A_TASK, cost / (TASKS_PER_THREAD * job.parallel))
@@ -282,9 +299,10 @@ class Exchange:
             level.orders, level.answers = [], []
 
     def _divide(self, level: _Level, fair: float, leaves: list[Any], finer: list[Any]) -> None:
-        """Divide a level's buckets among tasks, and split buckets that are too much for one task into finer levels.
+        """Divide a level's buckets of requests among tasks, each of which should cost about `fair` bytes of reading.
 
-        The range of buckets for each task is added to `leaves`, and the finer levels to `finer`, the lowest first.
+        Each task's range of buckets is appended to `leaves`. A bucket that is too much for one task is split into a
+        level of smaller buckets, which is divided in turn and then appended to `finer`.
         """
         job, form, (counts, chunks, costs) = self._job, self._formats[level.number], self._work(level)
         computed = sum(source.chunk_bytes for source in form.sources if source.is_in_dask)
@@ -313,7 +331,7 @@ class Exchange:
         return max(1, min(self._room // form.bytes_per_request, _LONGEST_RUN))
 
     def _loads(self, level: _Level, start: int, stop: int) -> Iterator[_Load]:
-        """Yield the requests in a range of buckets, in non-empty loads that each fit in a task."""
+        """Yield the requests of the buckets from `start` up to `stop`, in portions that each fit in a task's memory."""
         form = self._formats[level.number]
         first, edges, stretches, capacity = 0, [0], list[KeptBytes](), self._capacity(form)
         for number, run in enumerate(level.runs):
@@ -326,9 +344,11 @@ class Exchange:
         yield _Load(first, np.array(edges), stretches)
 
     def _split(self, level: _Level, bucket: int) -> tuple[_Level, list[tuple[int, Array]]]:
-        """Move a bucket's requests into finer buckets, with one new run for each load.
+        """Divide the requests of a bucket that is too much for one task among new buckets of fewer chunks each.
 
-        Return the new level, and the first run and the edges of each load.
+        Tasks rewrite the requests in portions that fit in memory. Return the new buckets as a level, and a pair for
+        each portion that is needed to put its answers back: the number of the first of ``level.runs`` that it was taken
+        from, and the rows at which it passes from one of those runs to the next.
         """
         buckets = Buckets.over(int(level.touched.lows[bucket]), int(level.touched.highs[bucket]), self._max_buckets)
         below, loads = (

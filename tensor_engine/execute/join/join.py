@@ -39,7 +39,10 @@ class Join:
         self._costs = JoinCosts([source.for_job(job) for source in costs.sources], costs.axes, costs.slab_room)
 
     def rows(self, points: Flow) -> Flow:
-        """Read the sources at numbered points. Unless all sources are in memory, one task takes all points."""
+        """Return a flow with each source's values at `points`, whose keys are row numbers and whose values are points.
+
+        Unless all sources are in memory, one task takes all points.
+        """
         if not self._costs.chunked:
             return points.then(partial(self._read_batches, numbered=True))
         whole = Flow(lambda length: grouped(points.partitions(length), points.count or 0), points.count)
@@ -61,8 +64,10 @@ class Join:
         slab_fits = costs.slab_bytes(job.memory) <= room
 
         def way(span: tuple[int, int | None, int], doubt: int) -> Transform | None:
-            """Return how to read a key range: holding all its points, holding a slab's chunks, or None for an
-            exchange.
+            """Return the transform that reads the sources at a key range's points, or None to route them by chunk.
+
+            `span` has the range's bounds and its number of points, which may be too low by `doubt`. The transform holds
+            either all those points, or the chunks that neighbouring points share.
             """
             low, high, count = span
             if lacks_slabs and costs.is_mostly_reading(count):
@@ -97,7 +102,11 @@ class Join:
             yield Block(block.keys, *columns)
 
     def _read_batches(self, task: Task, blocks: Iterator[Block], numbered: bool = False) -> Iterator[Block]:
-        """Read the sources at one batch of points after another. The points must be sorted unless all are in memory."""
+        """Yield blocks with a column of values from each source, reading them for one batch of points at a time.
+
+        The points are the blocks' keys, or their values if `numbered`. They must be sorted unless all sources are in
+        memory.
+        """
         with ExitStack() as stack:
             pickers = [
                 stack.enter_context(selection.open(task, keep_slab=True)) for selection in self._costs.selections

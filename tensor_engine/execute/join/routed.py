@@ -33,7 +33,10 @@ class _Note:
 
 @dataclass(frozen=True)
 class _GatherBoxes:
-    """Turns points into the requests of footprints, and the answers into values."""
+    """Turns points into requests for rectangles of cells from chunks, and the answers into blocks of values.
+
+    `groups` has the numbers of the sources that each of the `footprints` reads.
+    """
 
     footprints: Callable[[], Sequence[Footprint]]
     groups: Sequence[Sequence[int]]
@@ -73,7 +76,10 @@ class _GatherBoxes:
 
 @dataclass(frozen=True)
 class _GatherTiles:
-    """Turns points into requests for tiles, and the answers into values. A point's requests fill `steps` batches."""
+    """Turns points into a request for each chunk that their rows cross, and the answers into blocks of values.
+
+    One point's requests are spread over `steps` batches.
+    """
 
     formats: Callable[[], Sequence[TileRequests]]
     is_numbered: bool
@@ -109,7 +115,10 @@ class _GatherTiles:
 
 
 def route(job: Job, action: Route, points: Scan | Flow, scratch: ScratchDir) -> tuple[Flow, list[int]]:
-    """Return the points with their values, and how many of them each partition had."""
+    """Read the sources of `action` at `points`, which may be in any order, by sending requests to the chunks.
+
+    Return a flow of the values in the order of the points, and the number of points in each partition of the input.
+    """
     # Unless rows are numbered, the keys wait in the notes, and are copied twice when a run is written.
     exchange = Exchange(
         job, action.formats, points.count, scratch, 0 if action.is_numbered else 3 * action.space.key_bytes

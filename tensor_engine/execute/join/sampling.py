@@ -32,7 +32,7 @@ _LONGEST_BATCH = 2**16
 
 @dataclass(frozen=True)
 class _Sampler:
-    """Turns rows into requests, and answers into columns. Its methods also take the footprints."""
+    """Turns a table's rows into requests to the chunks of gridded variables, and the answers into new columns."""
 
     #: The numbers of each footprint's variables, and each footprint's lookups.
     groups: Sequence[Sequence[int]]
@@ -60,7 +60,10 @@ class _Sampler:
         return count, requests, (count, notes)
 
     def columns(self, footprints: Sequence[Footprint], answers: Sequence[Array], note: Any) -> list[Any]:
-        """Return a mask of the rows that are inside the grid, followed by the columns of the variables."""
+        """Turn the answers for a batch of table rows into columns, using the `note` that `ask` made for that batch.
+
+        Return a mask of the rows that are inside the grid, followed by the columns of the variables.
+        """
         (count, notes), columns = note, {}
         is_inside = np.ones(count, bool)
         for footprint, group, own, (owners, off) in zip(footprints, self.groups, answers, notes, strict=True):
@@ -108,7 +111,10 @@ def _sampled(
 
 
 class RoutedRows:
-    """The result of a `RouteRows` stage. The constructor runs the exchange, and keeps the answers in `scratch`."""
+    """The values of gridded variables at each row of a table, which are the result of a `RouteRows` stage.
+
+    The constructor reads the variables, and keeps the values in `scratch`.
+    """
 
     def __init__(
         self, job: Job, action: RouteRows, table: TableSource, footprints: Sequence[Footprint], scratch: ScratchDir
@@ -128,7 +134,10 @@ class RoutedRows:
         )
 
     def attached(self, schema: Any) -> Flow:
-        """Return the rows with their values, as record batches. They are cut as they were for routing."""
+        """Return a flow that reads the table again, and gives record batches of `schema` with the sampled values added.
+
+        Its partitions are those in which the table was first read.
+        """
 
         def partitions(length: int) -> Iterator[Partition[Task, Any]]:
             runs = self._returned()

@@ -24,7 +24,10 @@ def sorting_bytes(schema: Schema) -> int:
 
 
 def long_batch(task: Task, schema: Schema) -> int:
-    """Return the length of a batch that is only copied and passed on, while the one before may still be in use."""
+    """Return how many entries of `schema` a task may put in a batch that it only copies and does not sort.
+
+    This leaves room for the batch before, which may still be in use.
+    """
     fitting = TaskShare.BATCH.of(task.memory) // (3 * schema.entry_bytes)
     return max(1, min(_LONG_BATCH, fitting))
 
@@ -57,8 +60,9 @@ class Merged(Interleaved):
             del blocks, moved
 
     def _sorted(self, block: Block) -> Block:
-        """Sort a block that mixes several runs. Runs of accumulators often have dense keys, which suit a
-        counting sort.
+        """Return a block of entries from several runs, stably sorted by key. A block of keys alone loses its repeats.
+
+        Runs of accumulators often have dense keys, which suit a counting sort.
         """
         if not block.columns:  # The keys are new. Shrinking them spares whoever holds them a copy.
             block.keys.resize(sort_distinct(block.keys).shape, refcheck=False)

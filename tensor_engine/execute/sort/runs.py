@@ -22,7 +22,10 @@ class RunStep(NamedTuple):
 
 @dataclass(frozen=True)
 class RunMaker:
-    """The task that turns a partition into runs of up to `capacity` entries. They are sorted only if `sorts` is set."""
+    """A task function that writes a partition as *runs*, which are block lists of up to `capacity` entries.
+
+    If `sorts` is set, each run is sorted, and `combine` merges its entries that have equal keys.
+    """
 
     schema: Schema
     combine: Combine | None
@@ -45,7 +48,7 @@ class RunMaker:
 
 
 class _Buffer:
-    """Collects entries as they come, and sorts them at the end if the runs are to be sorted."""
+    """Holds the entries of one run of an external sort as they come, and sorts them at the end if `maker` says so."""
 
     def __init__(self, maker: RunMaker) -> None:
         self._maker, self._entries = maker, maker.schema.empty(maker.capacity)

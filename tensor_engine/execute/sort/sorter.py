@@ -69,9 +69,10 @@ def _depth(runs: Sequence[BlockList]) -> int:
 
 
 def _last_fan_in(runs: int) -> int:
-    """Return the fan-in of the second of two merge passes, such that they make the fewest requests together.
+    """Return how many runs the second of two merge passes should merge at once, given `runs` sorted runs in all.
 
-    The requests of each pass are in proportion to its fan-in divided by its memory.
+    The number is chosen so that the passes together make the fewest requests to storage. The requests of each pass are
+    in proportion to the runs that it merges at once, divided by its memory.
     """
     return math.ceil(math.sqrt(runs * TaskShare.CURSORS / TaskShare.MERGE_CURSORS))
 
@@ -92,7 +93,9 @@ def _check_driver(job: Job, count: int, runs: int) -> None:
 
 
 class Sorter:
-    """One sort of a job. `count` is about how many entries will come, if that is known.
+    """An external merge sort: tasks write sorted runs of entries, which are then merged into one scan.
+
+    `combine` merges entries with equal keys. `count` is about how many entries will come, if that is known.
 
     The runs go to `scratch`. A task will merge them side by side with the results of other stages, `readers` in all.
     `capacity` is the most entries in a run, if that is not what half of a task's memory holds. Partitions of `plain`
@@ -172,7 +175,7 @@ class Sorter:
         return RunMaker(self._schema, self._combine, self.target, capacity, ordered_within=self._group, buckets=buckets)
 
     def sort(self, partitions: Iterable[Blocks], phase: str = "sort") -> Scan:
-        """Read the partitions and return their entries, which stay readable as long as the scratch space does."""
+        """Sort the partitions' entries, and return them as a scan that lasts as long as the scratch space."""
         return self.finish(self._make_runs(partitions, phase))
 
     def finish(self, runs: Iterable[BlockList]) -> Scan:
@@ -183,7 +186,10 @@ class Sorter:
         return scan
 
     def merge(self, sorted_lists: Iterable[BlockList]) -> tuple[Scan, int]:
-        """Return sorted lists as one scan, and the number of lists that it reads side by side."""
+        """Merge sorted block lists into one scan. Return it, and the number of lists that it reads side by side.
+
+        If there are too many to read at once, some are first merged into longer lists.
+        """
         chains: list[list[Part]] = []
         for run in filter(attrgetter("count"), sorted_lists):
             if chains and chains[-1][-1].last < run.first:  # Sorted input makes one long run.
@@ -197,8 +203,10 @@ class Sorter:
         return surveyed(self._job, runs[0] if len(runs) == 1 else self._merged(runs, depth, is_last=True)), depth
 
     def request_bytes(self, depth: int, is_last: bool) -> int:
-        """Return how many bytes each of `depth` runs may read ahead beside its two blocks, or 0 if requests
-        are fast.
+        """Return how many bytes a merge of `depth` runs may read ahead in each, beside the two blocks that it holds.
+
+        The result is 0 if scratch space answers small reads quickly. `is_last` says that this is the sort's final
+        merge.
         """
         room = self._cursor_bytes if is_last else TaskShare.MERGE_CURSORS.of(self._job.memory)
         left = room // max(1, depth) - 2 * self.block_length * self._schema.entry_bytes
@@ -232,12 +240,14 @@ class Sorter:
         return itertools.chain.from_iterable(made_runs)
 
     def _cursors(self, runs: Sequence[BlockList]) -> list[int]:
-        """Return how much of the fan-in each run takes. A run with longer blocks takes the room of several."""
+        """Return the room that each sorted run takes in a merge: 1, or more if its blocks are unusually long."""
         return [max(1, -(-run.free_grain // self.block_length)) for run in runs]
 
     def merge_groups(self, cursors: Sequence[int]) -> list[int]:
-        """Return how many of the first runs each merge of a pass takes. Only enough are merged to finish in one more
-        pass.
+        """Plan a merge pass, and return the number of consecutive runs that each of its merges takes.
+
+        `cursors` has the room that each run takes in a merge, where an ordinary run takes 1. Only enough of the first
+        runs are merged for one more pass to finish the sort.
         """
         groups: list[int] = []
         last = maximum = self._fan_in
@@ -267,8 +277,9 @@ class Sorter:
         return partition_size(self._job, total, max(8 * loaded, 4 * self._capacity))
 
     def _merge_pass(self, runs: list[BlockList]) -> list[BlockList]:
-        """Merge neighbouring runs, which keeps the sort stable. Merged runs are removed from `runs`, to free them
-        early.
+        """Merge groups of neighbouring runs into longer ones, and return the shorter list of runs that results.
+
+        Merging neighbours keeps the sort stable. Merged runs are removed from `runs`, to free them early.
         """
         job = self._job
         job.counts["merge_passes"] += 1
