@@ -36,9 +36,10 @@ def _floats(source: Source, chunk: Array) -> list[Array]:
 
 
 class _Filler:
-    """Fills in answers by copying or blending cells from one chunk of one source.
+    """A callable that answers requests from one chunk, by copying or interpolating its cells into the answers.
 
-    `component` is 1 if the chunk is the imaginary part of complex values that are blended, and otherwise 0.
+    The chunk belongs to the footprint's source with this `number`. `component` is 1 if it is the imaginary part of
+    complex values that are interpolated, and otherwise 0.
     """
 
     def __init__(self, footprint: Footprint, number: int, chunk: Array, component: int = 0) -> None:
@@ -77,7 +78,10 @@ class _Filler:
 
 
 class _Answerer:
-    """Answers the requests of a footprint from its sources' chunks, and keeps the latest chunk of each source."""
+    """A callable that takes a matrix of requests for cells, reads their chunks, and returns a row of cells for each.
+
+    It keeps the latest chunk of each of the footprint's sources for the next call.
+    """
 
     def __init__(self, footprint: Footprint, readers: Sequence[ChunkReader], task: Task) -> None:
         self._footprint, self._readers, self._task = footprint, readers, task
@@ -121,8 +125,9 @@ class _Answerer:
 
 @contextmanager
 def answering(form: RequestFormat, task: Task) -> Iterator[Callable[[Array], Array]]:
-    """Yield a function that takes requests in any order and returns their answers. A call reads each chunk at most
-    once.
+    """Open the sources of `form`, and yield a function that takes requests for their cells and returns the answers.
+
+    The requests may be in any order. One call reads each chunk at most once.
     """
     with ExitStack() as stack:
         if isinstance(form, TileRequests):

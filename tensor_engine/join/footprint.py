@@ -29,7 +29,7 @@ _FLOAT = np.dtype(np.float64)
 
 
 class Between(NamedTuple):
-    """The positions of points on a blended axis: the two cells that each lies between, and the weight of the second."""
+    """The positions of points on an interpolated axis: the two cells around each, and the weight of the second."""
 
     first: Array
     second: Array
@@ -38,7 +38,10 @@ class Between(NamedTuple):
 
 @dataclass(frozen=True)
 class AxisSpan:
-    """The part of one axis that a point covers, which is `extent` cells, cut into boxes of `box` cells."""
+    """The `extent` cells that a point reads on one axis, and how they are cut into pieces of `box` cells.
+
+    A piece is no longer than a chunk. The span also knows where this axis lies in the bits of a request's key.
+    """
 
     chunking: AxisChunks
     extent: int
@@ -57,7 +60,10 @@ class AxisSpan:
         return (self.chunking.longest + self.box - 2).bit_length()
 
     def key(self, chunks: Array, starts: Array) -> Array:
-        """Return this axis's term of the keys of the requests that boxes with these `starts` make to these `chunks`."""
+        """Return what this axis adds to the integer key of each request: its chunk, and its start within that chunk.
+
+        `chunks` has the number of each request's chunk on this axis, and `starts` the first cell that it wants.
+        """
         keys = starts - self.chunking.start_of(chunks)
         if self.box > 1:
             keys += self.box - 1
@@ -66,8 +72,9 @@ class AxisSpan:
         return keys
 
     def max_chunks(self, is_whole: bool) -> int:
-        """Return the most chunks that one box can reach into on this axis. `is_whole` says that points cover
-        all of it.
+        """Return the most chunks that one piece of `box` consecutive cells can overlap on this axis.
+
+        `is_whole` says that points read the whole axis, so that the pieces line up with regular chunks.
         """
         chunking = self.chunking
         if chunking.edges is None:
@@ -84,9 +91,7 @@ def is_blendable(source: Source) -> bool:
 
 
 def is_plain_float(source: Source) -> bool:
-    """Return whether a source's chunks are floats that need no decoding, so that they can be blended as they are
-    stored.
-    """
+    """Return whether a source stores float32 or float64 values that can be interpolated without decoding."""
     return (
         source.stored_dtype in (np.float32, np.float64)
         and source.dtype == source.stored_dtype
@@ -95,10 +100,11 @@ def is_plain_float(source: Source) -> bool:
 
 
 class Footprint(RequestFormat):
-    """The requests and answers for reading sources with the same chunks at points whose coordinate i is on ``axes[i]``.
+    """The cells that each point reads from some equally chunked sources, and how to ask the chunks for them.
 
-    `window` has the number of cells that a point covers on each of `axes`, and `linear` names the axes that are
-    blended.
+    `ask` turns points into requests to chunks, and `values` turns the answers into each point's values. Coordinate i of
+    a point is on ``axes[i]``, and the other axes are read whole. `window` has the number of cells that a point covers
+    on each of `axes`, and `linear` names the axes that are interpolated.
     """
 
     def __init__(self, sources: Sequence[Source], axes: Index, window: Index | None = None, linear: Index = ()) -> None:
@@ -160,10 +166,10 @@ class Footprint(RequestFormat):
         return sum((chunk_need(source, bool(self.linear)) for source in self.sources), MinMemory())
 
     def ask_by_keys(self, points: KeySpace, keys: Array) -> tuple[Array, Array]:
-        """Return the requests of points that are given by their keys, and the boxes of the extra ones, in the form of
-        `ask`.
+        """Return the requests to chunks for points that are given as `keys` of the space `points`.
 
-        All the points must lie inside the source.
+        The second result, as in `ask`, tells which of the first requests each extra one completes. All the points must
+        lie inside the source.
         """
         spans = [self.spans[axis] for axis in self.axes]
         if (
@@ -179,8 +185,11 @@ class Footprint(RequestFormat):
         return weighted_sum(points, keys, weights, biases, self.request_dtype, steps, jumps)[:, None], _NONE
 
     def _starts(self, places: Mapping[int, Any], count: int) -> list[tuple[Any, Array | None]]:
-        """Return, for each axis, where each box of each point starts, and where it stops or None if boxes have one
-        cell.
+        """Cut the cells that `count` points read into boxes no larger than a chunk, and return the boxes' bounds.
+
+        `places` maps an axis to the points' positions on it. The result has ``(starts, stops)`` for each axis of the
+        source, with an element for each box of each point. `stops` is None if boxes are one cell long on that axis. On
+        an interpolated axis it is None too, and `starts` is a `Between`.
         """
         numbers = np.indices([span.boxes for span in self.spans]).reshape(len(self.spans), -1)
         found: list[tuple[Any, Array | None]] = []
@@ -201,10 +210,11 @@ class Footprint(RequestFormat):
         return found
 
     def ask(self, places: Mapping[int, Any], count: int) -> tuple[Array, Array]:
-        """Return the requests of `count` points, and the number of the box that each extra request belongs to.
+        """Return a matrix of the requests that `count` points make to chunks, and the owner of each extra request.
 
-        `places` maps an axis to the points' cells on it, which may lie outside the source, or to a `Between`. The
-        requests begin with one for each box. The extra ones follow, for boxes that need more than one.
+        `places` maps an axis to the points' cells on it, which may lie outside the source, or to a `Between`. A point's
+        cells are cut into boxes no larger than a chunk, and the matrix begins with a request for each box. A box that
+        needs several chunks makes extra requests, which follow. Their owner is the number of that box.
         """
         boxes = self._starts(places, count)
         is_void = np.zeros(count * self.box_count, bool)
@@ -230,10 +240,10 @@ class Footprint(RequestFormat):
         return rows, requests.owners.astype(np.int32)
 
     def values(self, answers: Array, owners: Array, count: int, off: Array = _NONE) -> list[Array]:
-        """Assemble each source's rows of values for `count` points, from the answers and the `owners` of `ask`'s
-        requests.
+        """Return for each source an array of the values of `count` points, put together from the chunks' `answers`.
 
-        `off` has the numbers of the points that lie outside the source. Their rows are arbitrary.
+        `owners` is the second result of `ask`. `off` has the numbers of the points that lie outside the source, whose
+        values are arbitrary.
         """
         if len(off) == count:
             return [np.zeros((count, *self.row_shape), dtype) for dtype in self.dtypes]
@@ -271,7 +281,10 @@ class Footprint(RequestFormat):
 
 
 class _Requests:
-    """Requests that are built up one axis at a time. If a box reaches into another chunk, its requests are copied."""
+    """The requests to chunks for some boxes of cells, while their keys are built up one axis at a time.
+
+    Each box starts with one request, and gets copies if it reaches into further chunks. `owners` has each copy's box.
+    """
 
     def __init__(self, boxes: int) -> None:
         self.keys, self.owners = np.zeros(boxes, np.int64), np.empty(0, np.int64)
@@ -281,14 +294,18 @@ class _Requests:
         return np.concatenate([by_box, by_box[self.owners]]) if len(self.owners) else by_box
 
     def _chosen(self, by_box: Array) -> tuple[Array, Array]:
-        """Return the numbers of all the requests of the boxes that the mask `by_box` selects, and the box of each."""
+        """Return the positions of all requests that belong to certain boxes of cells, and the box of each request.
+
+        `by_box` is a mask with an element for each box.
+        """
         boxes, further = np.flatnonzero(by_box), np.flatnonzero(by_box[self.owners])
         return np.concatenate([boxes, len(by_box) + further]), np.concatenate([boxes, self.owners[further]])
 
     def _advance(self, terms: Array, copies: Sequence[tuple[Array, Array, Array]]) -> None:
-        """Add each box's term for one axis to the keys of its requests, and append copies of some requests.
+        """Add one more axis to the requests' keys, and append requests for boxes that reach into further chunks on it.
 
-        Each of `copies` has the requests to copy, their boxes, and the terms that the copies get instead.
+        `terms` has the amount to add for each box of cells. Each of `copies` has the positions of requests to copy,
+        their boxes, and the amounts that the copies get instead.
         """
         more = [self.keys[chosen] + own for chosen, _, own in copies]
         self.keys += self._each(terms)
@@ -321,7 +338,10 @@ class _Requests:
 
 
 def chunk_need(source: Source, is_blended: bool) -> MinMemory:
-    """Return the memory needed to read a chunk of a source, and if it `is_blended`, to decode it into floats."""
+    """Return the memory needed to read a chunk of a source.
+
+    If its values are interpolated (`is_blended`), that includes decoding them into floats.
+    """
     if not is_blended or is_plain_float(source):
         return source.need
     cells = math.prod(chunking.longest for chunking in source.grid)
@@ -337,11 +357,11 @@ def _cuts(source: Source) -> tuple[Any, ...]:
 def footprints_of(
     sources: Sequence[Source], uses: Sequence[tuple[Index, Index | None, Index]], room: int, kinds: Sequence[Any] = ()
 ) -> tuple[list[Footprint], list[list[int]]]:
-    """Group sources into footprints, and return those with the numbers of each one's sources.
+    """Group the sources that can share their requests to chunks, and make a `Footprint` for each group.
 
-    `uses` has the `axes`, `window` and `linear` of each source. Sources share a footprint if they have the same use,
-    the same chunks and the same entry in `kinds`, as long as a chunk of each fits in `room`. An array in memory is read
-    in stretches, as it would be on a cluster.
+    Return the footprints, and the numbers of each one's sources. `uses` has the `axes`, `window` and `linear` of each
+    source. Sources share a footprint if they have the same use, the same chunks and the same entry in `kinds`, as long
+    as a chunk of each fits in `room`. An array in memory is read in stretches, as it would be on a cluster.
     """
     sources = [source.as_workers_see_it() for source in sources]
     alike: dict[Any, list[int]] = {}
@@ -355,8 +375,9 @@ def footprints_of(
 
 
 def joint_need(footprints: Sequence[Footprint]) -> MinMemory:
-    """Return the memory for the chunks of the footprint that needs most, and for one point's values in all
-    footprints.
+    """Return the memory that a task needs to read points through several footprints, one after another.
+
+    That is the chunks of the footprint that needs most, and one point's values in all footprints.
     """
     point = MinMemory(
         sum(each.point_bytes for each in footprints), "the values of one point", "take fewer cells for each"

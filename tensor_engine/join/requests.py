@@ -42,20 +42,14 @@ class RequestFormat(ABC):
     @property
     @abstractmethod
     def point_bytes(self) -> int:
-        """Return the most memory that a point takes while its requests are made, or while its values are put
-        together.
-        """
+        """Return the most memory that one point takes while its requests are made or its values are put together."""
 
     @property
     def bytes_per_request(self) -> int:
-        """Return the memory that a task needs for each request and its answer, both as they are read and once
-        sorted.
-        """
+        """Return the memory that a task needs for one request and its answer, with a sorted copy of both."""
         return 2 * (self.request_bytes + self.answer_bytes) + _ORDER_BYTES
 
     @property
     def scratch_bytes(self) -> int:
-        """Return the bytes that a point leaves between tasks: its requests, two for the bucket of each, and the
-        answers.
-        """
+        """Return the scratch space that one point takes: its requests, their 2-byte bucket numbers, and the answers."""
         return self.requests_per_point * (self.request_bytes + 2 + self.answer_bytes)

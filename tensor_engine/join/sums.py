@@ -17,9 +17,10 @@ _SMALL = 2**49
 
 @functools.lru_cache(32)
 def _axis_terms(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array:
-    """Return the integer table for the kernel `weighted_sum`, with a row for each axis longer than 1, the last first.
+    """Return the arguments of `weighted_sum` as a table of integers for its compiled loop.
 
-    It includes the inverses of sizes and steps, which turn division into multiplication.
+    Each axis longer than 1 has a row, the last axis first. A row includes the inverses of the axis's size and step,
+    which turn division into multiplication.
     """
     rows = [
         (size, (2**64 - 1) // size, weight % 2**64, step, (2**64 - 1) // step, jump % 2**64 * (step < size))
@@ -31,7 +32,11 @@ def _axis_terms(shape: Index, weights: Index, steps: Index, jumps: Index) -> Arr
 
 @functools.lru_cache(32)
 def _small_axis_terms(shape: Index, weights: Index, steps: Index, jumps: Index) -> Array | None:
-    """Return the float table for the kernel `small_weighted_sum`, or None if keys or sums are too large for floats."""
+    """Return the arguments of `weighted_sum` as a table of floats, for the compiled loop `small_weighted_sum`.
+
+    Each axis longer than 1 has a row, the last axis first. Return None if keys or sums are too large to be exact as
+    floats.
+    """
     rows = [row for row in zip(shape, weights, steps, jumps, strict=True) if row[0] > 1]
     largest = sum(size * abs(weight) + size // step * abs(jump) for size, weight, step, jump in rows)
     return np.array(rows[::-1], float).reshape(-1, 4) if max(math.prod(shape), largest) < _SMALL else None

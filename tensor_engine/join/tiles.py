@@ -23,10 +23,10 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)  # This is 2**64 over the golden ratio, a
 
 
 class TileRequests(RequestFormat):
-    """The requests and answers for reading one source, a tile at a time, at points whose coordinate i is on
-    ``axes[i]``.
+    """A format for asking a source's chunks for points' values, which suits vast sources and very long rows.
 
-    A request holds the number of its chunk, the number of its tile, and the key of its point.
+    Coordinate i of a point is on ``axes[i]``, and its *row* is all the cells on the other axes. The part of the row in
+    one chunk is a *tile*. A request holds the number of its chunk, the number of its tile, and the key of its point.
     """
 
     place_bits = 0
@@ -48,9 +48,7 @@ class TileRequests(RequestFormat):
 
     @property
     def bytes_per_request(self) -> int:
-        """Return the memory for each request, including the picker's copy of its key and its grouping of keys
-        by chunk.
-        """
+        """Return the memory that a task needs for one request, including a copy of its key that is grouped by chunk."""
         inner = self.selection.inner
         return super().bytes_per_request + inner.space.key_bytes + inner.segment_bytes
 
@@ -60,7 +58,11 @@ class TileRequests(RequestFormat):
         return self.requests_per_point * (self.bytes_per_request + coordinate_bytes + 2 * self.answer_bytes)
 
     def ask(self, keys: Array, slots: range) -> Array:
-        """Return the requests for the given `slots` of each point, point by point."""
+        """Return a matrix of requests to chunks for the points with these `keys`, point by point.
+
+        A point's requests are numbered from 0, one for each chunk-sized piece of its row. Only those in `slots` are
+        made.
+        """
         inner = self.selection.inner
         requests = np.empty((len(keys), len(slots), 2 + inner.space.words), self.request_dtype)
         if slots:
@@ -80,9 +82,10 @@ class TileRequests(RequestFormat):
         return requests.reshape(-1, requests.shape[-1])
 
     def _chunk_numbers(self, index: Sequence[Array]) -> Array:
-        """Number chunks in row-major order, or by a hash if there are too many for that.
+        """Return a number for each chunk, given their indices as an array for each axis.
 
-        The number only brings a chunk's requests to one task, so two chunks with one hash still get the right answers.
+        It is the row-major position, or a hash if there are too many chunks for that. The number only brings a chunk's
+        requests to one task, so two chunks with one hash still get the right answers.
         """
         numbers = np.zeros(1, np.uint64)
         for column, count in zip(index, self.chunks.shape, strict=True):
@@ -94,7 +97,10 @@ class TileRequests(RequestFormat):
         return numbers if self.void == self.chunks.cells else numbers >> np.uint64(64 - MAX_KEY_BITS)
 
     def answer(self, picker: Picker, requests: Array) -> Array:
-        """Return the answers to requests, which may come in any order. `picker` must read the inner selection."""
+        """Read the cells that `requests` ask for, and return a row of stored bytes for each request.
+
+        The requests may come in any order. `picker` reads the chunks, and must have been opened on ``selection.inner``.
+        """
         space = self.selection.inner.space
 
         def answers_for(tile: int, chosen: Array | slice) -> Array:
@@ -111,7 +117,7 @@ class TileRequests(RequestFormat):
         return answers
 
     def values(self, answers: Array) -> Array:
-        """Return the rows of points, from the answers for all of their slots."""
+        """Return each point's decoded row of values, put together from the `answers` to all of the point's requests."""
         inner = self.selection.inner
         grid, others = inner.tile_space.shape, len(inner.others)
         tiles = answers.view(np.uint8).view(inner.source.stored_dtype).reshape(-1, *grid, *inner.tile_shape)

@@ -12,7 +12,10 @@ from tensor_engine.sources.views.remapped import select
 
 
 class TracedFootprint(Footprint):
-    """The footprint of a traced view. Each point stands for some points of the view's base, which make the requests."""
+    """A `Footprint` for reading a view, such as a reshape, whose cells must be traced back to another array.
+
+    Each point of the view stands for some points of that array, and those make the requests to its chunks.
+    """
 
     def __init__(self, view: Source, axes: Index) -> None:
         self._selection = select(view, axes)
