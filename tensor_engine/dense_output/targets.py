@@ -17,8 +17,10 @@ from tensor_engine.sources.source import Index, StoredFile
 
 
 class TiledSpace(KeySpace):
-    """A key space that orders cells by chunk. Its axes are the chunk on each axis, and then the place within
-    the chunk.
+    """A key space that numbers the cells of a dense array chunk by chunk, so that sorting groups them by chunk.
+
+    The array has the shape `sizes`, and its chunks the shape `steps`. This space's axes are the chunk's index on each
+    axis, and then the cell's position within the chunk.
     """
 
     def __init__(self, sizes: Index, steps: Index) -> None:

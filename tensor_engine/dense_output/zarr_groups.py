@@ -17,9 +17,7 @@ _MARK = {"source": "tensor_engine"}  # `source` is CF's attribute for what made 
 
 
 def balanced_chunks(shape: Sequence[int], cells: int) -> tuple[int, ...]:
-    """Return a chunk shape of at most `cells` cells, which is found by halving the longest side of `shape` until it
-    fits.
-    """
+    """Return a chunk shape of at most `cells` cells, found by halving the longest side of `shape` until it fits."""
     chunks = [max(1, size) for size in shape]
     while math.prod(chunks) > max(1, cells):
         axis = chunks.index(max(chunks))
@@ -28,10 +26,10 @@ def balanced_chunks(shape: Sequence[int], cells: int) -> tuple[int, ...]:
 
 
 def consolidate(location: Location, names: Sequence[str]) -> None:
-    """Copy the metadata of the named arrays into that of their group. xarray looks there first, and warns if it is
-    missing.
+    """Copy the metadata of the named arrays into that of their zarr group at `location`.
 
-    zarr's own function for this warns that version 3 does not specify it yet, and has no argument to turn that off.
+    xarray looks there first, and warns if it is missing. zarr's own function for this warns that version 3 does not
+    specify it yet, and has no argument to turn that off.
     """
     storage = open_storage(location)
     members = {name: json.loads(storage.read(f"{name}/zarr.json")) for name in names}
@@ -49,7 +47,8 @@ def _is_ours(location: Location) -> bool:
 
 
 def new_group(location: Location, options: StorageOptions, overwrite: bool) -> AbstractContextManager[Any]:
-    """Return a context manager for a new zarr group. With `overwrite`, it replaces only a group that the
-    engine wrote.
+    """Return a context manager that creates a zarr group at `location`.
+
+    With `overwrite`, it replaces an existing group, but only one that the engine wrote.
     """
     return new_zarr_group(location, options, overwrite, _is_ours, "what todense wrote", zarr_format=3, attributes=_MARK)
