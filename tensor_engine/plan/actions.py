@@ -33,7 +33,10 @@ if TYPE_CHECKING:
 
 
 class Action:
-    """What an operator does. Unless it is a `Stage`, it works on blocks only as the next operator asks for them."""
+    """A description of what one operator of a physical plan does, which the executor knows how to run.
+
+    Unless it is a `Stage`, it works on blocks only as the next operator asks for them.
+    """
 
     #: Whether the result is worth keeping when it is needed twice.
     computes = False
@@ -95,7 +98,11 @@ class Repeat(Blockwise):
 
 @dataclass(eq=False)
 class Evaluate(Blockwise):
-    """Runs elementwise steps. The other inputs are the operands, in the order of the steps, each with a projection."""
+    """Computes an elementwise expression, given as `steps`, at each entry of the first input.
+
+    The other inputs are the operands that the steps look up, in order. `projections` maps an entry's key to its key in
+    each of them.
+    """
 
     steps: Sequence[Step]
     projections: Sequence[Projection]
@@ -104,14 +111,20 @@ class Evaluate(Blockwise):
 
 @dataclass(eq=False)
 class Fetch(Blockwise):
-    """Adds the columns that the second input has at the projected keys, and drops entries whose key is not there."""
+    """Looks up each entry in the second input, and appends the columns found there. Entries not found are dropped.
+
+    `projection` maps an entry's key to the key that is looked up.
+    """
 
     projection: Projection
 
 
 @dataclass(eq=False)
 class FetchCells(Blockwise):
-    """Adds a column with the second input's cells at the projected keys, which are `fill` where it stores none."""
+    """Looks up each entry in the second input, and appends a column with the value found there, or else `fill`.
+
+    `projection` maps an entry's key to the key that is looked up.
+    """
 
     projection: Projection
     fill: np.generic
@@ -130,9 +143,10 @@ class FetchRows(Blockwise):
 
 @dataclass(eq=False)
 class Multiply(Blockwise):
-    """Multiplies each entry by the row of a loaded matrix that `rows` picks, and adds the products up by `targets`.
+    """Multiplies a sparse tensor by the second input, a dense matrix in memory.
 
-    The entries must be in the order of their `targets`.
+    `rows` maps an entry's key to the row of the matrix that it scales, and `targets` to the row of the result that the
+    product is added to. The entries must be in the order of their `targets`.
     """
 
     rows: Projection
@@ -142,7 +156,10 @@ class Multiply(Blockwise):
 
 @dataclass(eq=False)
 class MultiplyInSemiring(Blockwise):
-    """Multiplies entries by rows of a loaded matrix and combines the products, as `Multiply` does, in any semiring."""
+    """Multiplies a sparse tensor by a dense matrix in memory, with a semiring's operations for sum and product.
+
+    `rows` maps an entry's key to its row of the matrix, and `targets` to its row of the result, as in `Multiply`.
+    """
 
     rows: Projection
     targets: Projection
@@ -152,9 +169,10 @@ class MultiplyInSemiring(Blockwise):
 
 @dataclass(eq=False)
 class SampleProducts(Blockwise):
-    """Computes for each entry the dot product of a row of each of two factors.
+    """Computes the product of two dense matrices only at the input's keys, as a dot product of a row of each.
 
-    A factor whose `rows` are None is the block's next column. Any other is the next input, a loaded matrix.
+    `rows` has for each matrix the projection from a key to its row, and the matrix is then the next input, in memory.
+    Where it has None, the rows have already been fetched, and are the block's next column.
     """
 
     rows: Sequence[Projection | None]
@@ -176,7 +194,7 @@ class Segments(Action):
 
 @dataclass(eq=False)
 class KeepBest(Action):
-    """Keeps the `count` best entries of each fibre along the last axis of a sorted input."""
+    """Keeps the `count` largest or smallest entries of each fibre along the last axis of a sorted input."""
 
     space: KeySpace
     count: int
@@ -186,7 +204,10 @@ class KeepBest(Action):
 
 @dataclass(eq=False)
 class MapFibres(Action):
-    """Runs a kernel on each fibre of a sorted input. A task may hold `held` entries of one fibre beside its batch."""
+    """Applies `kernel`, such as a running sum or a quantile, to each fibre along the last axes of a sorted input.
+
+    A task may hold `held` entries of one fibre beside its batch.
+    """
 
     kernel: FibreKernel
     space: KeySpace
@@ -196,7 +217,10 @@ class MapFibres(Action):
 
 @dataclass(eq=False)
 class MoveWithin(Action):
-    """Moves the entries of a sorted input within their rows. `widths` has the width of a row before and after."""
+    """Moves a sorted input's entries to other columns of their rows with `move`, and sorts each row again.
+
+    `widths` has the number of cells in a row before and after.
+    """
 
     move: Callable[[Block], Block]
     widths: tuple[int, int]
@@ -204,7 +228,10 @@ class MoveWithin(Action):
 
 @dataclass(eq=False)
 class MoveBox(Action):
-    """Moves the entries of a sorted input from one box to another. Only the key range of the first box is read."""
+    """Takes the entries of a sorted input that lie in the box of cells `source`, and moves them to the box `target`.
+
+    This serves slices and concatenations. Only the key range of `source` is read.
+    """
 
     source: Box
     target: Box
@@ -223,8 +250,9 @@ class AppendInputs(Action):
 
 @dataclass(eq=False)
 class Align(Action):
-    """Produces the union of the keys of sorted inputs, with each input's value or fill value and whether it
-    is stored.
+    """Lines up sorted inputs by key, as an outer join does.
+
+    Each input gives two columns: its value, or its item of `fills` where it has none, and whether it stores the key.
     """
 
     fills: Sequence[np.generic]
@@ -232,7 +260,7 @@ class Align(Action):
 
 @dataclass(eq=False)
 class Spread(Action):
-    """Broadcasts a loaded input, and produces the entries in the order of `target`."""
+    """Broadcasts an input that is held in memory from the shape `source` to `target`, giving sorted entries."""
 
     source: KeySpace
     target: KeySpace
@@ -240,9 +268,10 @@ class Spread(Action):
 
 @dataclass(eq=False)
 class FillTiles(Action):
-    """Fills the cells of `space` that a sorted input lacks with a function of loaded inputs, which have the `shapes`.
+    """Gives the entries of a sorted input, and computes a value for each other cell of `space`.
 
-    Cells that come out as `dropped` are left out, unless that is None.
+    That value is `evaluate` of the other inputs, which are held in memory and are broadcast from their `shapes`. Cells
+    that come out as `dropped` are left out, unless that is None.
     """
 
     space: KeySpace
@@ -253,10 +282,10 @@ class FillTiles(Action):
 
 @dataclass(eq=False)
 class MatchPairs(Action):
-    """Makes an entry of each pair of entries, from an outer and a sorted inner input, that agree on their first `width`
-    axes.
+    """Joins two inputs on their first `width` axes, and gives ``function`` of the values of each matching pair.
 
-    `axes` gives the input and the axis that each axis of the `target` comes from.
+    The second (inner) input must be sorted. `axes` gives the input and the axis that each axis of the `target` comes
+    from.
     """
 
     spaces: tuple[KeySpace, KeySpace]
@@ -271,10 +300,11 @@ class MatchPairs(Action):
 
 @dataclass(eq=False)
 class RowByRow(Action):
-    """Multiplies a sorted left input by a loaded panel, one row of the result at a time.
+    """Multiplies a sorted sparse matrix by a second one that is held in CSR form, one row of the result at a time.
 
-    An entry adds its multiple of the panel's row `rows` to the result's row `targets`, which has `width` cells. A third
-    input is a sorted mask, which `finite_in` may turn into a hint, as in `Masking`.
+    `rows` maps a left entry's key to the right row that it scales, and `targets` to the row of the result that this is
+    added to, which has `width` cells. A third input is a sorted mask of the cells to compute. If `finite_in` is set, a
+    cell outside the mask is skipped only if it is sure to be finite in that type.
     """
 
     rows: Projection
@@ -290,7 +320,7 @@ class RowByRow(Action):
 
 @dataclass(eq=False)
 class BestByRow(RowByRow):
-    """Multiplies row by row in `dtype`, and keeps only the `count` best entries of each row of the product."""
+    """Multiplies two sparse matrices in `dtype`, and keeps the `count` largest or smallest entries of each row."""
 
     count: int
     largest: bool
@@ -298,14 +328,15 @@ class BestByRow(RowByRow):
 
 
 class NumberRows(Action):
-    """Makes the row numbers the keys, and the input's keys the values. The input's partitions must have exact
-    counts.
+    """Numbers the input's entries from 0, giving entries with those numbers as keys and the old keys as values.
+
+    The input's partitions must have exact counts.
     """
 
 
 @dataclass(eq=False)
 class SlabJoin(Action):
-    """Reads the values of sources at sorted points, one slab of chunks at a time."""
+    """Reads dense sources at sorted points, one *slab* at a time, which is a key range with chunks of its own."""
 
     costs: JoinCosts
     #: Whether few points that take much reading may be routed, so that all threads share the reading.
@@ -316,7 +347,10 @@ class SlabJoin(Action):
 
 @dataclass(eq=False)
 class PickRows(Action):
-    """Reads sources at numbered points: block by block if the sources are in memory, and otherwise all in one task."""
+    """Reads dense sources at points in any order, which come as the values of entries keyed by row number.
+
+    It works block by block if the sources are in memory, and otherwise takes all the points in one task.
+    """
 
     costs: JoinCosts
 
@@ -338,7 +372,10 @@ class Route(Stage):
 
 @dataclass(eq=False)
 class Regroup(Action):
-    """Makes one entry of each `size` sorted entries with `function`. Those entries lie in a range of `span` keys."""
+    """Makes one entry of every `size` consecutive entries with `function`, as when cells are put together as windows.
+
+    The entries of one such group lie in a range of `span` keys.
+    """
 
     function: Callable[[Block], Block]
     size: int
@@ -357,9 +394,10 @@ class Sort(Stage):
 
 @dataclass(eq=False)
 class Accumulate(Stage):
-    """Combines entries in one array per task, which has a row for each of the `cells` and takes `nbytes`.
+    """Combines entries by key without a sort, in an array per task that has `cells` rows and takes `nbytes`.
 
-    If `rows` and `targets` are given, entries are first multiplied by the second input, a matrix, as in `Multiply`.
+    If `rows` and `targets` are given, each entry is first multiplied by a row of the second input, a dense matrix. They
+    map its key to that row, and to the row of the array that takes the product.
     """
 
     aggregator: Aggregator
@@ -375,7 +413,10 @@ class Accumulate(Stage):
 
 @dataclass(eq=False)
 class Spool(Stage):
-    """Keeps entries in their order, in memory while there is room. With `is_result`, they outlive the job."""
+    """Stores its input's entries in their order, so that they can be read again without being computed again.
+
+    They stay in memory while there is room, and otherwise go to scratch space. With `is_result`, they outlive the job.
+    """
 
     is_small: bool
     is_result: bool = False
@@ -392,10 +433,10 @@ class Load(Stage):
 
 @dataclass(eq=False)
 class LoadPanel(Stage):
-    """Holds a sorted input as compressed rows, in `nbytes`. It has up to `length` entries in up to `max_rows` rows.
+    """Loads a sorted matrix into `nbytes` of memory in CSR form, as the right side of a sparse product.
 
-    The values are converted to `dtype`, or dropped if that is None. With `renumbers`, only the columns that have
-    entries are numbered, which keeps a row's accumulator short.
+    There is room for `length` entries in `max_rows` rows. The values are converted to `dtype`, or dropped if that is
+    None. With `renumbers`, only the columns that have entries are numbered, which keeps a row's accumulator short.
     """
 
     nbytes: int
@@ -409,8 +450,9 @@ class LoadPanel(Stage):
 
 @dataclass(eq=False)
 class PanelProduct(Stage):
-    """Multiplies row by row where the second input takes up to `count` panels. Each panel gives a sorted run
-    to merge.
+    """Multiplies two sparse matrices when the right one may not fit in memory, by loading it in up to `count` pieces.
+
+    `panel` loads a piece and `product` multiplies by it. The sorted partial products are then merged.
     """
 
     product: RowByRow
@@ -477,7 +519,7 @@ class Attach(Action):
 
 @dataclass(eq=False)
 class CodeLabels(Stage):
-    """Keeps the rows of a table with codes in the place of their labels, and then numbers the distinct labels."""
+    """Stores a table's rows with integer codes in place of their axis labels, and then numbers the distinct labels."""
 
     placer: "RowPlacer"
     unit = "rows"
@@ -492,4 +534,4 @@ class RowsToEntries(Action):
 
 
 class Deliver(Stage):
-    """The last stage, which the sink runs."""
+    """The last stage of a plan, which hands its input to the caller's code to be read, and does no work itself."""

@@ -20,7 +20,10 @@ _CACHE_BYTES = 2**22
 
 
 def share_read(box: Box, entries: float) -> float:
-    """Return the share of a sorted list of `entries` that is read to find those in a box."""
+    """Return the fraction of a sorted tensor that must be read to find the entries in `box`.
+
+    `entries` is the number of entries in the whole tensor.
+    """
     gap = skipped_keys(box.space, int(entries))
     ranges = box.key_ranges(gap)
     # Each range but the first starts with a block that is mostly read in vain.
@@ -29,7 +32,10 @@ def share_read(box: Box, entries: float) -> float:
 
 
 def _likely_entries(operator: Operator, known: dict[Operator, float]) -> float:
-    """Estimate the entries of an operator from those of its inputs. Its own bound ignores how little a slice keeps."""
+    """Estimate how many entries an operator gives, from the estimates for its inputs in `known`.
+
+    Its `max_entries` would not do, as that ignores how little a slice keeps.
+    """
     if not operator.inputs:
         return operator.max_entries
     likely, bound = sum(map(known.__getitem__, operator.inputs)), sum(each.max_entries for each in operator.inputs)
@@ -39,7 +45,10 @@ def _likely_entries(operator: Operator, known: dict[Operator, float]) -> float:
 
 
 def _weight(operator: Operator) -> float:
-    """Return what an operator costs for each entry of its first input, or of its own if it has no input."""
+    """Return roughly how many nanoseconds an operator takes for each entry of its first input.
+
+    For an operator without inputs, the figure is for each entry that it gives.
+    """
     match action := operator.action:
         case ReadData():
             return READING * action.data.read_cost

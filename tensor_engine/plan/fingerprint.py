@@ -15,8 +15,9 @@ from tensor_engine.store import TensorData
 
 
 def _is_constant(value: Any) -> bool:
-    """Return whether a value will mean the same when the plan runs as it does now. Its contents are checked
-    separately.
+    """Return whether a node's parameter is of a kind that cannot change between now and when the plan runs.
+
+    The contents of a container are checked separately.
     """
     if isinstance(value, (np.generic, np.dtype, np.ndarray, dict, partial)):
         return True
@@ -37,7 +38,10 @@ class Immutable:
 
 
 class _Constants(Fingerprints):
-    """Describes only what cannot change before the plan runs, so it never reads a caller's data."""
+    """Makes fingerprints of nodes' parameters, and raises `NotFingerprintable` for any that may still change.
+
+    So it never reads a caller's data.
+    """
 
     def _object(self, value: Any) -> Any:
         if isinstance(value, TensorData):
@@ -48,7 +52,10 @@ class _Constants(Fingerprints):
 
 
 def node_fingerprint(kind: type, parameters: tuple[Any, ...], inputs: list[str]) -> str:
-    """Return a node's fingerprint. It is unique if a parameter may change, as a caller's function may."""
+    """Return a checksum of a node's class, its parameters and the fingerprints of its `inputs`.
+
+    If a parameter may change, as a caller's function may, return a random string, so that the node equals no other.
+    """
     try:
         # Sources are never constant and tend to come last, so starting from the end often saves describing the rest.
         return _Constants().checksum((kind.__module__, kind.__qualname__, parameters[::-1], inputs))

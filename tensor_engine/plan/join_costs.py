@@ -18,10 +18,10 @@ _REQUEST_BYTES = 200  # In an exchange, a request takes as long as reading this 
 
 
 class JoinCosts:
-    """The costs of reading sources of one shape at points. A point's coordinate i indexes the axis ``axes[i]``.
+    """Estimates of the memory and work that it takes to read dense sources of one shape at points.
 
-    A *slab* is a shortest key range that shares no chunk with other keys. `slab_room` is what each task has for a slab
-    beyond its share.
+    A point's coordinate i indexes the axis ``axes[i]``. A *slab* is a shortest key range that shares no chunk with
+    other keys. `slab_room` is the extra memory that each task gets for holding a slab.
     """
 
     def __init__(self, sources: Sequence[Source], axes: Index, slab_room: int = 0) -> None:
@@ -42,7 +42,10 @@ class JoinCosts:
 
     @property
     def need(self) -> MinMemory:
-        """The memory for one chunk and one point, whose row is held as read, in a block, and encoded and decoded."""
+        """The least memory that a task needs: for one chunk, the copies of one point's values, and `slab_room`.
+
+        The values are held as read, in a block, and encoded and decoded.
+        """
         chunk = max((s.inner.source.need for s in self.selections), key=lambda need: need.nbytes)
         point = self.point_bytes(1) + 4 * self._row_bytes
         return chunk + MinMemory(point + self.slab_room, "the values of one point", "ask for fewer cells at each point")
@@ -57,14 +60,19 @@ class JoinCosts:
         return count * (key + max(key, self._row_bytes + self._spare_bytes)) + segments
 
     def slab_bytes(self, memory: int) -> float:
-        """Return the memory that it takes to keep a slab's chunks, for a task with this much working `memory`."""
+        """Return the memory for holding all the chunks that sorted points may still come back to, which are one slab's.
+
+        `memory` is the task's working memory, which decides how many points it takes at once.
+        """
         return sum(selection.slab_bytes(batch_length(memory, self.point_bytes(1))) for selection in self.chunked)
 
     def with_slab_room(self, count: int, pool: int, threads: int) -> "JoinCosts":
-        """Return the costs for `count` points and `threads` that share `pool` bytes.
+        """Return these costs with extra memory for each task if that lets it read `count` sorted points directly.
 
-        If an average slab is too large for a thread's share but fits that of a few, the join asks for the room. That
-        costs threads, but far less time than an exchange.
+        A task must hold the points or the chunks of one slab, a key range with chunks of its own. If an average slab is
+        too large for one of the `threads` that share `pool` bytes, but fits the share of a few, the copy asks for that
+        room. That costs threads, but far less time than routing the points to their chunks. Otherwise this returns
+        `self`.
         """
         if not self.chunked or not count or threads == 1:
             return self
@@ -82,7 +90,11 @@ class JoinCosts:
         return JoinCosts(self.sources, self.axes, max(points, pool // (kept + 1) - need))
 
     def is_crowded(self, count: int, memory: int, parallel: int) -> bool:
-        """Return whether `count` points need an exchange, because neither a slab's points nor its chunks fit a task."""
+        """Return whether `count` sorted points must be routed to their chunks, and not read range by range.
+
+        That is so if a task with this much `memory` can hold neither the points nor the chunks of one slab, a key range
+        with chunks of its own. Holding chunks counts only if there are slabs for all `parallel` tasks.
+        """
         if self.slab_room or not self.chunked:
             return False
         if self.slab_count >= parallel and self.slab_bytes(memory) <= TaskShare.SLAB_CHUNKS.of(memory):
@@ -90,9 +102,7 @@ class JoinCosts:
         return count * (self.space.key_bytes + self._row_bytes) > self.slab_count * TaskShare.POINTS.of(memory)
 
     def is_mostly_reading(self, count: int) -> bool:
-        """Return whether reading the chunks of `count` points costs so much that even few points are worth several
-        tasks.
-        """
+        """Return whether reading the chunks of `count` points takes so long that several tasks should share it."""
         inner = [(count * s.spread, s.inner) for s in self.chunked]
         requests = sum(points * s.tile_space.cells for points, s in inner)
         reading = sum(
@@ -102,7 +112,10 @@ class JoinCosts:
 
     @functools.cached_property
     def _slabs(self) -> tuple[int, AxisChunks]:
-        """The axis, and the cuts along it, at which slabs end."""
+        """The first axis along which points can share a chunk, and the chunk borders on it that all sources have.
+
+        Those borders cut the keys into slabs, which are key ranges that have no chunk in common.
+        """
         for axis in range(self.space.ndim):
             chunking = functools.reduce(AxisChunks.common, (selection.chunkings[axis] for selection in self.chunked))
             if chunking.longest > 1:

@@ -26,7 +26,10 @@ from tensor_engine.runtime import MinMemory
 
 
 class Operator:
-    """An action with its inputs. `schema`, `max_entries` and `is_ordered` default to those of the first input."""
+    """A vertex of a physical plan: an `action`, and the operators whose results it takes as `inputs`.
+
+    `label` is its text in `explain`. `schema`, `max_entries` and `is_ordered` default to those of the first input.
+    """
 
     def __init__(
         self,
@@ -88,7 +91,10 @@ class Operator:
         return self.max_entries * self.schema.entry_bytes
 
     def at_once(self, amounts: Sequence[int]) -> Sequence[int]:
-        """Given an amount for each input, return the largest ones of those that can be in use at the same time."""
+        """Given an amount, such as memory, for each input, return the amounts that can be in use at once.
+
+        That is all of them, unless the operator reads only a few inputs at once. It is then the largest few.
+        """
         if isinstance(self.action, Interleave | AppendInputs):
             return heapq.nlargest(self.action.overlap if isinstance(self.action, Interleave) else 1, amounts)
         return amounts

@@ -30,7 +30,7 @@ need_size = attrgetter("nbytes", "retained")
 
 @dataclass(frozen=True)
 class Pass:
-    """Stages that run together."""
+    """The stages of a plan that run together, on one reading of their common input."""
 
     stages: Group
     #: The earlier stages whose results are not needed after this.
@@ -40,7 +40,10 @@ class Pass:
 
 
 def _in_use(operators: Sequence[Operator], amount: Callable[[Operator], int]) -> dict[Operator, int]:
-    """Return for each operator the sum of `amount` over itself and all that a task has open below it."""
+    """Return for each operator the total `amount` of it and of the operators that a task runs at once to feed it.
+
+    The total does not look below a stage, whose work is already done. `operators` must list inputs before their users.
+    """
     totals: dict[Operator, int] = {}
     for each in operators:
         inputs = [] if each.is_stage else [totals[below] for below in each.inputs]
@@ -125,8 +128,9 @@ class Plan:
 
     @property
     def pass_count(self) -> int:
-        """The number of passes over data that may not fit in memory. An exchange adds one, as it reads its own
-        requests.
+        """The number of passes over data that may not fit in memory.
+
+        A stage that routes points to chunks adds one, as it reads its own requests.
         """
         exchanges = sum(isinstance(stage.action, Route | RouteRows) for stage in self.stages)
         return max(1, sum(each.is_long for each in self.passes) + exchanges)

@@ -22,7 +22,7 @@ from tensor_engine.runtime import MinMemory, Scheduler, Watch
 
 
 class SinkKind(Enum):
-    """What becomes of the entries."""
+    """How the result of a plan is consumed, which decides whether it must be sorted or stored."""
 
     ORDERED = auto()  # A consumer takes them in order.
     UNORDERED = auto()  # A consumer takes them in any order.
@@ -31,7 +31,10 @@ class SinkKind(Enum):
 
 
 def optimize(roots: Sequence[Node], loadable: int) -> Sequence[Node]:
-    """Return the roots after the rules are applied. Steps that a transpose kept apart are fused once it has moved."""
+    """Rewrite a logical plan by pushing slices down, fusing elementwise steps and moving transposes up.
+
+    Return the new roots. An operand of up to `loadable` bytes can be held whole.
+    """
     roots = fuse_elementwise(push_slices(roots))
     lifted = lift_transposes(roots, loadable)
     return roots if lifted is roots else fuse_elementwise(lifted)
@@ -61,7 +64,11 @@ def make_plan(roots: Sequence[Node], sink: SinkKind, scheduler: Scheduler, need:
 def _plan(
     sink: SinkKind, scheduler: Scheduler, extra: MinMemory, watches: Sequence[Watch], roots: Sequence[Node]
 ) -> Plan:
-    """Return the plan for roots whose stored orders have been chosen."""
+    """Optimize and lower `roots` to a physical plan, trying again with tighter limits until it fits the budget.
+
+    `extra` is the memory that the sink needs in each task. It is already decided in which axis order each stored tensor
+    is read.
+    """
     # Any plan needs at least this, and knowing it saves most plans a second attempt.
     reads = (node.data.need for node in walk(roots) if isinstance(node, Read))
     limits = Limits.of(scheduler, need := extra + max(reads, key=attrgetter("nbytes"), default=MinMemory()))

@@ -11,7 +11,10 @@ from tensor_engine.runtime import NO_ORIGIN, Fingerprints, Origin, TaskShare
 
 
 def plan_origin(fingerprints: Fingerprints, roots: Sequence[Any], *more: Any) -> Origin:
-    """Return the origin of nodes or operators, which follows from all that they are made from, and from `more`."""
+    """Return the fingerprint by which a resumed program recognises the work of `roots`, which are nodes or operators.
+
+    It covers all that they are made from, and `more`. If some part has no fingerprint, the `Origin` says why instead.
+    """
     for each in walk(roots):  # This goes from the leaves up, as a plan may be deeper than Python's stack.
         if not (origin := fingerprints.origin(each)).fingerprint:
             return origin
@@ -23,13 +26,13 @@ def is_brief(plan: Plan) -> bool:
 
 
 def stage_origins(fingerprints: Fingerprints, plan: Plan) -> dict[Operator, Origin]:
-    """Return for each stage the origin of the pass that it is in."""
+    """Return for each stage the fingerprint under which its work is kept for resuming. Stages of one pass share it."""
     found = ((each.stages, plan_origin(fingerprints, each.stages)) for each in plan.passes)
     return {stage: origin for stages, origin in found for stage in stages}
 
 
 def resuming_lines(plan: Plan) -> list[str]:
-    """Return the lines of `explain` that say which stages can be kept."""
+    """Return the lines of `explain` that say which stages a resumed program can reuse, and if not, why."""
     numbers: dict[str, list[str]] = {}
     for number, origin in enumerate(stage_origins(Fingerprints(), plan).values(), 1):
         numbers.setdefault(_verdict(origin), []).append(str(number))

@@ -16,12 +16,12 @@ Group: TypeAlias = tuple[Operator, ...]
 
 
 def follows_its_input(operator: Operator) -> bool:
-    """Return whether an operator can be handed blocks one by one, so that several such can share the same blocks."""
+    """Return whether an operator can be fed its input a block at a time, so that it can share a scan with others."""
     return isinstance(operator.action, Blockwise | Segments)
 
 
 def scanned(stage: Operator) -> Operator:
-    """Return the operator whose blocks reach a stage through operators that only follow their input."""
+    """Return the operator that a stage's pass reads: the first below it that does not work block by block."""
     operator = stage.inputs[0]
     while follows_its_input(operator):
         operator = operator.inputs[0]
@@ -35,9 +35,10 @@ def streamed(stages: Iterable[Operator]) -> list[Operator]:
 
 
 def levels(stages: Sequence[Operator]) -> dict[Operator, int]:
-    """Return a level for each stage, above those of the stages that it waits for. `stages` must be in dependency order.
+    """Return for each stage the number of the round in which it runs, which is after those of the stages it reads.
 
-    A stage that could run sooner waits for the others with the same input, if that delays nothing else.
+    `stages` must be in dependency order. A stage that could run sooner waits for the others with the same input, if
+    that delays nothing else.
     """
     waits = {stage: [each for each in streamed([stage]) if each.is_stage] for stage in stages}
     soonest: dict[Operator, int] = {}
@@ -62,9 +63,10 @@ def _input_to_share(stage: Operator) -> Operator | None:
 
 
 def _groups(level: Mapping[Operator, int], limits: Limits) -> dict[Operator, Group]:
-    """Return the group that each stage runs in.
+    """Return for each stage the group of stages with which it shares one pass over an input.
 
-    Stages on one level do not wait for each other, so those with the same input run together while their memory fits.
+    `level` has the round in which each stage runs. Stages of one round do not wait for each other, so those with the
+    same input run together while their memory fits.
     """
     groups: list[list[Operator]] = []
     filling: dict[tuple[Operator, int], tuple[list[Operator], int]] = {}
@@ -97,9 +99,9 @@ def _repeated(operators: Sequence[Operator], groups: Mapping[Operator, Group]) -
 
 
 def share_scans(context: Lowering, roots: Sequence[Operator]) -> list[Group]:
-    """Return the groups of stages in the order in which they run.
+    """Group a plan's stages so that each group reads its common input once, and return the groups in running order.
 
-    Whatever would be computed twice is spooled, and the inputs of its users are changed in place.
+    Whatever would be computed twice is stored instead, and the inputs of its users are changed in place.
     """
     while True:
         operators = walk(roots)

@@ -15,9 +15,9 @@ from tensor_engine.runtime import MinMemory
 
 
 def _within_product(node: TopK, entries: Operator) -> Operator | None:
-    """Return one operator that multiplies row by row and keeps the best of each row, or None if there is none.
+    """Return one operator for both a top-k and the sparse product that feeds it, or None if they cannot be fused.
 
-    `entries` must be such a product, followed at most by a conversion to the result's type.
+    `entries` must be a row-by-row product, followed at most by a conversion to the result's type.
     """
     if isinstance(action := entries.action, Evaluate) and len(action.steps) == 2:
         step = action.steps[1]

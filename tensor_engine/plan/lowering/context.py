@@ -19,7 +19,10 @@ _DEEPEST = 40  # A chain may have this many operators. Each takes up to ten of P
 
 
 class Lowering:
-    """The state of one attempt at a physical plan. No operand above `load_limit` bytes is held whole."""
+    """Makes and remembers the operators that nodes share, such as sorts, during one attempt at a physical plan.
+
+    No operand above `load_limit` bytes is held whole in memory.
+    """
 
     def __init__(self, limits: Limits, load_limit: int) -> None:
         self.limits, self.load_limit = limits, load_limit
@@ -31,8 +34,9 @@ class Lowering:
         self.shared_sorts: dict[tuple[Any, ...], Operator] = {}
 
     def projected(self, entries: Operator, space: KeySpace, axes: Sequence[int]) -> Operator:
-        """Return the entries keyed by some of their axes, for an accumulator. For a single total, the keys stay as they
-        are.
+        """Return an operator that gives the entries of `space` new keys made of only `axes`, to be added up by key.
+
+        If those axes have a single cell, the entries are returned unchanged.
         """
         if math.prod(space.shape[axis] for axis in axes) == 1:
             return entries
@@ -65,11 +69,14 @@ class Lowering:
         return self._spooled[entries]
 
     def kept(self, entries: Operator) -> Operator:
-        """Return the stage that holds these entries: their sort if something needs one, and otherwise a spool."""
+        """Return a stage that stores an operator's entries, so that they can be read twice but are computed once.
+
+        That is their sort if the plan has one already, and otherwise a `Spool`.
+        """
         return self._sorted.get(entries) or self.spooled(entries)
 
     def searchable(self, entries: Operator) -> Operator:
-        """Return the entries in order, and in a form from which many short key ranges can be read."""
+        """Return an operator with the same entries, sorted and stored if needed to make looking keys up cheap."""
         entries = self.in_order(entries)
         return entries if entries.is_searchable else self.spooled(entries)
 
@@ -77,7 +84,11 @@ class Lowering:
         return self.spooled(entries) if entries.depth > _DEEPEST else entries
 
     def narrowed(self, inputs: Sequence[Operator]) -> list[Operator]:
-        """Return inputs that one task can read side by side, spooling the broadest until few lists are open at once."""
+        """Return the inputs, changed so that a task which reads them side by side has few block lists open at once.
+
+        Those that read the most lists are first stored as a single list, until the total is at most `MAX_INPUTS`, if
+        possible.
+        """
         inputs = list(inputs)
         while sum(each.breadth for each in inputs) > MAX_INPUTS:
             if (broadest := max(inputs, key=attrgetter("breadth"))).breadth == 1:
@@ -100,8 +111,9 @@ class Lowering:
         return self._loaded.setdefault((entries, as_entries), Operator(action, "hold in memory", [entries]))
 
     def source_bytes(self, source: Source, is_usable: bool = True) -> int:
-        """Return the memory that holding a source takes. That is 0 if it is already in memory in a form that
-        `is_usable`.
+        """Return the extra memory that it takes to hold a dense source whole.
+
+        That is 0 if tasks can reach it in memory already, unless `is_usable` is False because it must be copied anyway.
         """
         is_free = is_usable and is_at_hand(source) and self.limits.shares_memory
         return 0 if is_free else math.prod(source.shape) * source.dtype.itemsize
@@ -124,8 +136,9 @@ class Lowering:
         return nbytes if nbytes <= self.limits.accumulable else None
 
     def accumulated(self, values: Operator, space: KeySpace, aggregator: Aggregator, label: str) -> Operator:
-        """Return a stage that lifts values and combines them by key in an array. The accumulators of `space`
-        must fit.
+        """Return a stage that reduces `values` by key, in an array with a row for each cell of `space`.
+
+        The array must fit in memory. The stage gives the aggregator's totals, which must still be finished.
         """
         action = Accumulate(aggregator, space.cells, self.accumulator_bytes(space.cells, aggregator) or 0, lifts=True)
         facts: Any = {
@@ -135,8 +148,9 @@ class Lowering:
         return Operator(action, f"accumulate the {label}", [values], is_ordered=True, **facts)
 
     def combined(self, lifted: Operator, cells: int, aggregator: Aggregator) -> Operator:
-        """Return a stage that combines accumulators by key: in an array if one of all `cells` fits, or else
-        by a sort.
+        """Return a stage that merges the entries of `lifted` that have equal keys. Their values are partial totals.
+
+        It uses an array with a row for each of the `cells` if that fits in memory, and otherwise a sort.
         """
         facts: Any = {"is_ordered": True, "max_entries": min(cells, lifted.max_entries)}
         if (nbytes := self.accumulator_bytes(cells, aggregator)) is not None:

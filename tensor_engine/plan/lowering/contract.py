@@ -41,9 +41,9 @@ _FEW = 2**17  # An inner side with this few entries may be read again for each b
 
 
 def lower_pair(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Operator:
-    """Lower a `Pair` by matching its entries.
+    """Return an operator that computes a product of two sparse tensors by joining their entries on the shared axes.
 
-    The inner side is sorted by the shared axes. So is the outer side, unless the inner one is short.
+    One input is sorted by those axes, so that it can be searched. So is the other, unless the first is short.
     """
     orders = [leading(own, each.ndim) for each, own in zip(node.inputs[:2], node.shared, strict=True)]
     sides = [rekeyed(inputs[side], node.inputs[side].space, orders[side]) for side in (0, 1)]
@@ -71,8 +71,10 @@ def lower_pair(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Ope
 
 
 def _matrix(context: Lowering, source: Source, theirs: Sequence[int], summed: np.dtype[Any]) -> Operator | None:
-    """Return a stage that holds a source as a matrix with a row for each cell of `theirs`, or None if it is
-    too large.
+    """Return a stage that loads a dense source as a matrix, or None if that is too large for memory.
+
+    The matrix has a row for each cell of the source's axes `theirs`. If the compiled loops cannot take the source's
+    type, it is converted to `summed`, the type of the product.
     """
     dtype = summed if source.dtype in (np.float16, np.uint64) else source.dtype  # The kernels take neither.
     array = source.array.transpose(leading(theirs, source.ndim)) if isinstance(source, ArraySource) else None
@@ -84,7 +86,10 @@ def _matrix(context: Lowering, source: Source, theirs: Sequence[int], summed: np
 
 
 def _with_rows(context: Lowering, entries: Operator, rows: Projection, source: Source, axes: Sequence[int]) -> Operator:
-    """Add to each sorted entry the row of `source` that its leading axes pick. Those index the source's `axes`."""
+    """Return an operator that appends to each sorted entry one row of a dense `source`, read a chunk at a time.
+
+    `rows` maps an entry's key to its leading axes, which index the source's `axes` and so pick the row.
+    """
     costs = context.join_costs([source], axes)
     looked_up = context.spooled(sorted_join(context, distinct_prefixes(entries, rows), costs))
     return Operator(
@@ -98,7 +103,7 @@ def _scale_rows(semiring: Semiring, targets: Projection, dtype: np.dtype[Any], b
 
 
 def lower_row_product(context: Lowering, node: RowProduct, entries: Operator) -> Operator:
-    """Lower a product with a dense operand.
+    """Return an operator that multiplies a sparse tensor's `entries` by the node's dense operand.
 
     It goes row by row if the kept axes lead, into an accumulator if the result fits, and otherwise through a sort.
     """

@@ -28,7 +28,11 @@ def _held(context: Lowering, operand: Node | Source, entries: Operator | None, i
 def _by_prefix(
     context: Lowering, operand: Node | Source, entries: Operator | None, points: Operator, projection: Projection
 ) -> Operator:
-    """Return a sorted list of the operand's values at the keys that `projection` makes of the sorted `points`."""
+    """Return an operator in which an operand's values can be looked up at the leading axes of the sorted `points`.
+
+    `projection` maps a point to those axes. A dense operand is read at just those keys, and stored. For a sparse one,
+    its operator `entries` is made searchable.
+    """
     if isinstance(operand, Source):
         costs = context.join_costs([operand], range(operand.ndim))
         return context.spooled(sorted_join(context, distinct_prefixes(points, projection), costs))
@@ -39,8 +43,10 @@ def _by_prefix(
 def _at_points(
     context: Lowering, operand: Node | Source, entries: Operator | None, points: Operator, space: KeySpace
 ) -> Operator:
-    """Return the operand's values with the keys of `points`, by sorting those by its axes, looking up and
-    sorting back.
+    """Return an operator with a broadcast operand's value at each key of `points`, for an operand too large to hold.
+
+    The points are sorted by the operand's axes, looked up, and sorted back. `entries` is the operand's operator, or
+    None if it is a dense source.
     """
     axes = long_axes(padded(operand.shape, space.ndim))
     order = leading(axes, space.ndim)

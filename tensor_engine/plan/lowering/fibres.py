@@ -29,15 +29,20 @@ _COUNT = Field(np.dtype(np.int64))
 
 
 def _capacity(context: Lowering, kernel: FibreKernel, entries: Operator) -> int:
-    """Return the most entries of one fibre that a task may hold. Only a rolling window may take the memory of other
-    threads.
+    """Return the most entries of one fibre that a task has room to hold while it applies `kernel` to that fibre.
+
+    Only a rolling window may take the memory of other threads.
     """
     room = TaskShare.FIBRE.of(context.limits.pool // (1 if kernel.streams else context.limits.threads))
     return max(1, room // (kernel.entry_bytes + entries.schema.entry_bytes))
 
 
 def _mapped(context: Lowering, outer: tuple[int, ...], kernel: FibreKernel, entries: Operator, held: int) -> Operator:
-    """Return the operator that runs a kernel on sorted entries, of which it holds up to `held` beside its batch."""
+    """Return the operator that applies `kernel`, such as a quantile, to each fibre of the sorted `entries`.
+
+    `outer` is the shape of the axes that tell fibres apart. A task holds up to `held` entries of a fibre beside its
+    batch.
+    """
     source, target = KeySpace((*outer, *kernel.shape)), KeySpace((*outer, *kernel.result_shape))
     nbytes = held * (kernel.entry_bytes + entries.schema.entry_bytes) + kernel.fibre_bytes + kernel.table_bytes
     is_large = nbytes > TaskShare.BLOCK.of(context.limits.memory)
@@ -56,7 +61,10 @@ def _mapped(context: Lowering, outer: tuple[int, ...], kernel: FibreKernel, entr
 def _with_fills(
     context: Lowering, node: AlongFibres, inputs: Sequence[Operator], entries: Operator, space: KeySpace
 ) -> Operator:
-    """Return entries of `space` in order, each with the fill value of its fibre if those differ."""
+    """Return an operator that sorts `entries`, and appends each one's fill value if the node has one for each fibre.
+
+    The entries have the keys of `space`. The fill values come from ``inputs[1]``.
+    """
     entries = context.in_order(entries)
     if len(inputs) == 1:
         return entries
@@ -72,7 +80,10 @@ def _tally(kernel: ValueKernel, source: KeySpace, target: KeySpace, block: Block
 
 
 def _tallies(node: AlongFibres, kernel: ValueKernel, context: Lowering, inputs: Sequence[Operator]) -> Operator:
-    """Return the sorted tallies of all fibres, each with the census of its fibre."""
+    """Return an operator that counts how often each value occurs in each fibre, for fibres too long to hold.
+
+    Its entries, the *tallies*, are sorted by fibre and value. Each also carries the total counts of its fibre.
+    """
     entries, source = inputs[0], node.inputs[0].space
     space = KeySpace((*node.outer, *kernel.shape))
     action = Apply(partial(_tally, kernel, source, space), 8 * (source.ndim + space.ndim) + 64)
@@ -97,7 +108,10 @@ def _by_value(kernel: ValueKernel, source: KeySpace, target: KeySpace, block: Bl
 def _at_entries(
     node: AlongFibres, kernel: ValueKernel, context: Lowering, entries: Operator, ranks: Operator
 ) -> Operator:
-    """Return the rank of each entry's tally, with the entry's own key."""
+    """Return an operator that gives each of `entries` its rank within its fibre, under the entry's own key.
+
+    The rank is looked up in `ranks`, which has one for each distinct value of each fibre.
+    """
     space = KeySpace((*node.outer, *kernel.shape, node.shape[-1]))
     action = Apply(partial(_by_value, kernel, node.inputs[0].space, space), 8 * (node.ndim + space.ndim) + 64)
     keyed = Operator(action, "key by value and position", [entries], schema=Schema.of(space), is_ordered=False)

@@ -46,7 +46,10 @@ def lower_input(intake: Intake, schema: Schema, lift: Lift | None = None) -> Ope
 
 
 def _lift_unrounded(aggregator: Aggregator, block: Block) -> Block:
-    """Lift values to a type that was only guessed from the first block, and raise if one would be rounded."""
+    """Return ``aggregator.lift(block)``, but raise if a value would be rounded in the aggregator's type.
+
+    This is for a type that was only guessed from the first block.
+    """
     values = block.values
     if not np.can_cast(values.dtype, aggregator.dtype) and aggregator.dtype.kind in "bfc":
         with np.errstate(all="ignore"):
@@ -98,14 +101,15 @@ def _is_in_dask(costs: JoinCosts) -> bool:
 
 
 def _request_room(context: Lowering) -> int:
-    """Return the memory that an exchange may need beyond one chunk and one row."""
+    """Return the memory that a task may use for routing points to chunks, beyond one chunk and one point's values."""
     return TaskShare.CHUNKS.of(context.limits.pool // context.limits.threads)
 
 
 def _route(context: Lowering, costs: JoinCosts, is_numbered: bool, chunk_room: int) -> tuple[Route, MinMemory]:
-    """Return the exchange for points that are all on the sources, and what each of its tasks needs.
+    """Return the action that reads sources by routing points to their chunks, and the memory that each task needs.
 
-    Sources with the same chunks share their requests, as long as a chunk of each fits in `chunk_room`.
+    All points must lie inside the sources. With `is_numbered`, the result is keyed by row number. Sources with the same
+    chunks share their requests, as long as a chunk of each fits in `chunk_room`.
     """
     sources, each_alone = costs.sources, [[number] for number in range(len(costs.sources))]
     if all(selection.inner is selection for selection in costs.selections):
@@ -163,9 +167,10 @@ def _by_row(rows: Projection, block: Block) -> Block:
 
 
 def _gather_by_point(context: Lowering, node: LookUp, numbered: Operator, tensors: Sequence[Operator]) -> Operator:
-    """Look up numbered points by sorting by point, looking up the distinct ones, and sorting back by row.
+    """Return an operator that looks up sparse `tensors` at points in any order, and keeps the order of the points.
 
-    This serves sparse tensors, which have no chunks to route requests to.
+    `numbered` has row numbers as keys and points as values. It is sorted by point, the distinct points are looked up,
+    and the results are sorted back by row. Sparse tensors have no chunks to route requests to.
     """
     points = node.inputs[0].space
     space = KeySpace((*points.shape, min(max(1, numbered.max_entries), _MAX_ROWS)))
@@ -179,9 +184,10 @@ def _gather_by_point(context: Lowering, node: LookUp, numbered: Operator, tensor
 
 
 def _routed_with_margins(context: Lowering, node: LookUp, points: Operator) -> Operator | None:
-    """Return an exchange for windows, or for points that may be off the sources.
+    """Return an operator that reads dense sources in windows around points, or at points that may lie outside them.
 
-    Return None if a source is sparse, or so large that a request does not fit in one word.
+    It routes requests to the chunks. Return None if a source is sparse, or so large that a request does not fit in one
+    word.
     """
     if len(node.inputs) > 1:
         return None
@@ -204,9 +210,9 @@ def _numbered(context: Lowering, points: Operator, must_count: bool) -> Operator
 
 
 def _window_cells(margins: Margins, block: Block) -> Block:
-    """Return the cells of each point's window, as numbered points.
+    """Expand a block of numbered points to the cells of their windows, with a new number as key and the cell as value.
 
-    Cell j of row i gets the number ``2 * (i * cells + j)``, plus 1 if it is off the source.
+    Cell j of row i gets the number ``2 * (i * cells + j)``, plus 1 if it lies outside the source.
     """
     corners, offsets = margins.decode(block.values, by_axis=True), np.indices(margins.extents).reshape(margins.ndim, -1)
     cells = (
@@ -227,7 +233,7 @@ def _windows(window: tuple[int, ...], fills: Sequence[Any], block: Block) -> Blo
 
 
 def _cell_by_cell(context: Lowering, node: LookUp, margins: Margins, inputs: Sequence[Operator]) -> Operator:
-    """Look up windows by gathering each of their cells as a point of its own."""
+    """Return an operator that reads a window at each point, by looking up each of its cells as a point of its own."""
     size, space, numbered = math.prod(margins.extents), KeySpace(margins.sizes), _numbered(context, inputs[0], True)
     plain = LookUp([Empty(space.shape, np.False_), *node.inputs[1:]], node.sources, node.axes, True)
     action = Apply(partial(_window_cells, margins), 24 * space.ndim + 48, growth=2 * size)

@@ -16,7 +16,7 @@ _FEW_ROWS = 2**16  # A left side that is this many times shorter does better to 
 
 
 class _ProductPlan(NamedTuple):
-    """A plan for the product with one of the operands as its left side.
+    """One way to compute a sparse product row by row, with a given operand as its left side, and what that costs.
 
     The result has the shape of `space`, whose axes are those of the node in the order `axes`.
     """
@@ -38,7 +38,11 @@ def _row_bytes(node: Pair, width: int) -> int:
 
 
 def _panel(context: Lowering, node: Pair, side: int, entries: Operator, space: KeySpace) -> LoadPanel:
-    """Return the longest panel that can be held, and whose columns fit an accumulator of the size of a batch."""
+    """Return the action that loads as much of a product's right matrix, in CSR form, as can be held at once.
+
+    That matrix is the node's input number `side`, and has these `entries` with the keys of `space`. The totals for its
+    columns must also fit in the memory of one batch.
+    """
     shared, count = len(node.shared[side]), entries.max_entries
     rows, columns = Projection(space, range(shared)), Projection(space, range(shared, space.ndim))
     dtype = kernel_type(entries.schema.columns[0].dtype, node.dtype) if node.semiring.reads(side) else None
@@ -56,9 +60,9 @@ def _panel(context: Lowering, node: Pair, side: int, entries: Operator, space: K
 
 
 def _max_panels(panel: LoadPanel, count: int) -> int:
-    """Return the most panels that `count` entries can take.
+    """Return the most pieces in which a matrix of `count` entries is loaded, if `panel` gives the size of a piece.
 
-    A panel ends when it has no room for another entry, or for another row. Only the former cuts a row in two.
+    A piece ends when it has no room for another entry, or for another row. Only the former cuts a row in two.
     """
     by_entries, rows = -(-count // panel.length), min(count, panel.rows.target.cells)
     return by_entries + (panel.max_rows < min(rows, panel.length)) * (rows + by_entries) // panel.max_rows
@@ -103,16 +107,20 @@ def _plan_with_left(context: Lowering, node: Pair, inputs: Sequence[Operator], s
 
 
 def _looks_rows_up(node: Pair, inputs: Sequence[Operator], side: int) -> bool:
-    """Return whether this side has so few entries that it should look up its rows in the other, and can do so."""
+    """Return whether a product's input number `side` should look up just the rows that it needs in the other input.
+
+    It should if it has far fewer entries, and the other is sorted by the shared axes and can be searched.
+    """
     few, many, space = inputs[side], inputs[1 - side], node.inputs[1 - side].space
     has_rows = many.is_ordered and many.is_searchable and Projection(space, node.shared[1 - side]).keeps_order
     return has_rows and few.max_entries * _FEW_ROWS < many.max_entries
 
 
 def lower_by_rows(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Operator | None:
-    """Lower a `Pair` to a row-by-row product, or return None if matching its entries is better.
+    """Return an operator that multiplies two sparse tensors row by row, or None if joining their entries is better.
 
-    Matching is better for an inner product, for wide keys, for few entries and for very many panels.
+    A join is better for an inner product, for wide keys, for few entries, and if the right side would have to be loaded
+    in very many pieces.
     """
     is_inner = all(len(own) == each.ndim for own, each in zip(node.shared, node.inputs[:2], strict=True))
     if not node.is_summed or is_inner or any(each.space.words > 1 for each in (node, *node.inputs)):

@@ -49,7 +49,10 @@ def lower_diagonal(node: Diagonal, entries: Operator) -> Operator:
 
 
 def lower_broadcast(context: Lowering, node: Broadcast, entries: Operator) -> Operator:
-    """Lower a broadcast. An input that can be held is spread in order, and any other is repeated entry by entry."""
+    """Return an operator that broadcasts `entries` to the node's shape.
+
+    If the input can be held in memory, the result comes sorted. Otherwise each entry is repeated as it comes.
+    """
     label, spaces = f"broadcast to {node.shape}", (node.input.space, node.space)
     facts: Any = {"schema": node.schema, "max_entries": node.max_entries}
     loaded = context.loaded(entries, node.input, context.load_limit, as_entries=True)

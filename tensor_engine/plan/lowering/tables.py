@@ -23,7 +23,7 @@ _CELLS_PER_ENTRY = 8  # With more cells than this, going through an accumulator 
 
 
 def lower_scan_table(context: Lowering, node: ScanTable) -> Operator:
-    """Return an operator whose rows tasks can read more than once."""
+    """Return an operator that reads a table's rows, and stores them first if tasks could not read them repeatedly."""
     facts: Any = {"schema": node.schema, "max_entries": node.max_entries, "is_ordered": True}
     rows = Operator(ReadTable(node.table), "read the table", need=node.table.need, **facts)
     rows.is_exact = node.nnz is not None
@@ -31,7 +31,7 @@ def lower_scan_table(context: Lowering, node: ScanTable) -> Operator:
 
 
 def with_coordinates(need: MinMemory, nbytes: int) -> MinMemory:
-    """Add the memory of a grid's coordinates, of which all the tasks of a process share one copy."""
+    """Return `need` plus `nbytes` for a grid's coordinates, of which all the tasks of a process share one copy."""
     if nbytes > need.nbytes:
         need = replace(need, what="the coordinates of the grid, with their index,", advice="sample a part of the grid")
     return replace(need, retained=need.retained + nbytes)
@@ -63,7 +63,10 @@ def lower_locate(context: Lowering, node: Locate, rows: Operator) -> Operator:
 
 
 def _lift(measures: Sequence[Measure], block: Block) -> Block:
-    """Return the accumulators of some measures side by side. The measures have values in the same entries."""
+    """Turn a block of table rows into one with the columns that each measure's aggregator combines, side by side.
+
+    Rows that have no value are dropped. All the measures must lack values in the same rows.
+    """
     if (presence := measures[0].presence) is not None:
         block = block.where(block.columns[presence])
     columns: list[Array] = []
@@ -94,7 +97,11 @@ def _lifted(node: Tally, measures: Sequence[Measure], entries: Operator) -> Oper
 
 
 def lower_tally(context: Lowering, node: Tally, entries: Operator) -> Operator:
-    """Give each measure an accumulator if the cells are few and all of those fit, and otherwise sort."""
+    """Return an operator that makes one tensor from a table's entries, by combining the values that share a key.
+
+    It uses an array of totals if the cells are few and the arrays of all the table's tensors fit. Otherwise it uses a
+    sort, which those tensors share where they can.
+    """
     own, cells = node.measures[node.number], node.space.cells
     nbytes = sum(accumulator_bytes(cells, each.aggregator) for each in node.measures)
     if 0 < cells <= _CELLS_PER_ENTRY * entries.max_entries and nbytes <= context.limits.accumulable:

@@ -19,10 +19,11 @@ Order: TypeAlias = tuple[int, ...] | None
 
 
 class Node:
-    """A description of entries with the keys of `space`. A tensor's entries have one value, and its other cells `fill`.
+    """One operation of a logical plan, which describes a result without computing it.
 
-    A subclass is made from its inputs and then its `parameters`, which are all else that decides its entries. Nodes
-    with one fingerprint are equal, so a plan holds each piece of work once.
+    The result is entries with the keys of `space`. A tensor's entries have one value, and its other cells are `fill`. A
+    subclass is made from its inputs and then its `parameters`, which are all else that decides its entries. Nodes with
+    one fingerprint are equal, so a plan holds each piece of work once.
     """
 
     #: The number of entries, if it is known without work.

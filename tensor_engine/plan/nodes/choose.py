@@ -7,7 +7,7 @@ from tensor_engine.plan.nodes.base import Node, Unary
 
 
 class TopK(Unary):
-    """The `count` best entries of each fibre along the last axis."""
+    """The `count` largest or smallest entries of each fibre along the last axis."""
 
     def __init__(self, node: Node, count: int, largest: bool) -> None:
         bound = min(node.max_entries, count * math.prod(node.shape[:-1]))

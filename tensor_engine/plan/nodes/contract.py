@@ -21,12 +21,12 @@ class Masking(NamedTuple):
 
 
 class Pair(Node):
-    """A product with an entry ``function(left value, right value)`` for each two entries that agree on their `shared`
-    axes.
+    """A product of two sparse tensors, which pairs the entries that agree on their `shared` axes.
 
-    `axes` gives the side (0 or 1) and the axis that each axis of the result comes from; with none it has one cell. If
-    `is_summed`, pairs may meet in a cell, and are added up there. No left entry is in more than `partners` pairs. Pairs
-    are added in the `semiring`, whose product `function` must be. With a `masking`, a third input is the mask.
+    Each pair gives ``function(left value, right value)``. `axes` gives the side (0 or 1) and the axis that each axis of
+    the result comes from; with none it has one cell. If `is_summed`, pairs may meet in a cell, and are added up there.
+    No left entry is in more than `partners` pairs. Pairs are added in the `semiring`, whose product `function` must be.
+    With a `masking`, a third input is the mask.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class Pair(Node):
         self.order = self.row_major if is_summed else None
 
     def masked(self, mask: Node, masking: Masking) -> "Pair":
-        """Return the same product with this mask."""
+        """Return the same product, computed only at the cells that `mask` stores, as far as `masking` allows."""
         parameters: Any = *self.parameters[:-1], masking
         return Pair([*self.inputs[:2], mask], *parameters)
 
@@ -90,7 +90,10 @@ class RowProduct(Unary):
 
 
 class Factor(NamedTuple):
-    """A dense operand of a SampledProduct. An entry's `own` axes pick a row of it, on its axes `theirs`."""
+    """One dense operand of a `SampledProduct`, from which each entry of the sparse input takes a row.
+
+    The entry's indices on its axes `own` pick that row, by indexing the source's axes `theirs`.
+    """
 
     source: Source
     own: Sequence[int]
@@ -107,7 +110,10 @@ class SampledProduct(Unary):
 
 
 class Unfold(Unary):
-    """A `RowProduct` as an ordinary tensor. It has the kept axes and then those of the rows, or else a single cell."""
+    """A `RowProduct`, whose values are dense rows, turned into an ordinary tensor with an entry for each element.
+
+    It has the product's kept axes and then those of the rows, or else a single cell.
+    """
 
     def __init__(self, node: RowProduct) -> None:
         shape = [*node.shape[: len(node.kept)], *node.row_shape]

@@ -67,9 +67,7 @@ class Elementwise(Node):
 
 
 class StepList:
-    """Builds an `Elementwise` node. The methods that add steps return the position of the step that they add
-    or find.
-    """
+    """Builds an `Elementwise` node step by step. A method that adds or finds a step returns its position."""
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
@@ -90,7 +88,11 @@ class StepList:
         return self._reads[kind, operand]
 
     def extend(self, node: Elementwise, read: Callable[[Step, Any], int]) -> int:
-        """Add a node's steps. `read` gives the position of the step that stands for each of its operands."""
+        """Append the steps of `node`, and return the position of the one that gives its result.
+
+        A step that reads an operand is not copied. ``read(step, operand)`` returns the position of the step to use
+        instead.
+        """
         places: list[int] = []
         for step in node.steps:
             arguments = tuple(places[earlier] for earlier in step.arguments)

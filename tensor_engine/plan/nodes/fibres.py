@@ -7,10 +7,10 @@ from tensor_engine.plan.nodes.base import Node
 
 
 class AlongFibres(Node):
-    """The result of a kernel for each fibre on the last axes of the first input, which has at least one other axis.
+    """An operation, such as a running sum or a quantile, that `kernel` applies to each fibre of the first input.
 
-    A second input gives each fibre a fill value of its own. It has the first few axes of the first input, and one cell
-    on all others.
+    A fibre is the cells that differ only on the last axes, and there is at least one other axis. A second input gives
+    each fibre a fill value of its own. It has the first few axes of the first input, and one cell on all others.
     """
 
     def __init__(self, nodes: Sequence[Node], kernel: FibreKernel) -> None:

@@ -28,8 +28,10 @@ class Relocate(Rearranging):
 
 
 def relocation(node: Node, numbering: Numbering, shape: Sequence[int]) -> Node:
-    """Return a node that moves entries to new positions. An axis not in `numbering` keeps its positions, and
-    may grow.
+    """Return a node that moves the entries of `node` to new indices, in a tensor of this `shape`.
+
+    `numbering` maps an axis to the new index of each old one, which is negative to drop it. Any other axis keeps its
+    indices, and may grow.
     """
     if not (node.max_entries and math.prod(shape)):
         return Empty(shape, node.fill)
@@ -40,9 +42,9 @@ def relocation(node: Node, numbering: Numbering, shape: Sequence[int]) -> Node:
 
 
 class GroupReduce(Unary):
-    """A reduction of each group of cells that get the same new position. A group without entries gives none.
+    """A group-by reduction, which combines the cells that `numbering` sends to the same cell of the new `shape`.
 
-    The fill value is the result of a group of `usual` cells.
+    A group without entries gives none. The fill value is the result for a group of `usual` unstored cells.
     """
 
     def __init__(

@@ -35,7 +35,7 @@ def reshape(node: Node, shape: Sequence[int]) -> Node:
 
 
 class Select(Rearranging):
-    """The cells at ascending indices of each axis."""
+    """The input's cells at chosen indices. `spans` has the indices for each axis, in ascending order."""
 
     def __init__(self, node: Node, spans: Sequence[Span]) -> None:
         super().__init__([node], (spans,), KeySpace(map(len, spans)), node.fill, node.max_entries)
@@ -146,8 +146,9 @@ class Concatenate(Node):
 
 
 def concatenation(nodes: Sequence[Node], axis: int) -> Node:
-    """Return the nodes joined along an axis. Nested concatenations are flattened, so one built in a loop
-    stays shallow.
+    """Return a node that joins `nodes` along an axis.
+
+    Nested concatenations are flattened, so that one built in a loop stays shallow.
     """
     nested = [node.inputs if isinstance(node, Concatenate) and node.axis == axis else [node] for node in nodes]
     return nodes[0] if len(nodes) == 1 else Concatenate(list(itertools.chain(*nested)), axis)

@@ -40,21 +40,22 @@ class ScanTable(Node):
 
 @dataclass(frozen=True)
 class Sampled:
-    """A variable, and the lookups that find points on it."""
+    """A gridded variable that is read at a table's rows, with the `lookups` that turn coordinates into its indices."""
 
     name: str
     source: Source
     lookups: LookupAxes
 
     def axes(self, method: str | None = None) -> tuple[int, ...]:
-        """Return the axes that points index, or those that they index by one method."""
+        """Return the variable's axes that a table's coordinates index, or only those looked up by `method`."""
         own = (axes for lookup, axes in self.lookups.items() if method in (None, lookup.method))
         return tuple(sorted(axis for axes in own for axis in axes if axis is not None))
 
 
 def variable_footprints(variables: Sequence[Sampled], room: int) -> tuple[list[Footprint], list[list[int]]]:
-    """Group variables that can share requests, with `footprints_of`. A scalar variable is read as a vector of
-    one cell.
+    """Group the variables that can share requests to their chunks, as long as a chunk of each fits in `room` bytes.
+
+    Return a `Footprint` for each group, and the numbers of its variables. A scalar is read as a vector of one cell.
     """
     sources = [each.source if each.source.ndim else reshaped(each.source, (1,)) for each in variables]
     uses = [(each.axes() if each.source.ndim else (0,), None, each.axes("linear")) for each in variables]
@@ -62,7 +63,10 @@ def variable_footprints(variables: Sequence[Sampled], room: int) -> tuple[list[F
 
 
 class Locate(Unary):
-    """The values of each variable at each row's point. The lookups of the variables take `coordinate_bytes`."""
+    """The values of gridded variables at the coordinates in each row of a table.
+
+    The grids' coordinates take `coordinate_bytes` of memory. `outside` says what happens to a row that is off a grid.
+    """
 
     input: ScanTable
 
@@ -114,7 +118,7 @@ class PlaceRows(Unary):
 
 @dataclass(frozen=True)
 class Measure:
-    """How the values of one tensor come from entries that have several columns."""
+    """Says which column of a table's entries gives one tensor its values, and how those of equal keys are combined."""
 
     #: The column that has the values. Without one, each entry counts as 1.
     column: int | None
@@ -125,8 +129,10 @@ class Measure:
 
 
 class Tally(Unary):
-    """The tensor of the measure with this `number`. It lists all `measures`, so that they can share a pass or
-    a sort.
+    """One of the tensors that `from_table` makes, by combining the values of the table's `entries` that share a key.
+
+    ``measures[number]`` says which column has the values, and how they are combined. The node also lists the measures
+    of the table's other tensors, so that all can share a pass or a sort.
     """
 
     def __init__(self, entries: Node, measures: Sequence[Measure], number: int) -> None:

@@ -20,7 +20,7 @@ from tensor_engine.plan.nodes.shape import Broadcast, Transpose
 
 
 def _only_function(node: Node, count: int) -> Any:
-    """Return the function of a node that does nothing but apply it to `count` inputs of its own shape, or None."""
+    """Return f if `node` is simply an elementwise ``f(*inputs)`` of `count` inputs of its own shape, or else None."""
     if not isinstance(node, Elementwise):
         return None
     is_plain = [step.kind for step in node.steps] == [*[StepKind.ALIGNED] * count, StepKind.APPLY]
@@ -32,7 +32,11 @@ def _is_cast(node: Node) -> bool:
 
 
 def _masked(node: Node, mask: Node, uses: Counter[Node]) -> Node | None:
-    """Return the node with the mask on its product, if it is a product that is at most converted and transposed."""
+    """Return `node` rewritten so that its sparse product is computed only where `mask` has entries, or else None.
+
+    The node must be such a product, at most converted and transposed, and nothing else may use it. `uses` counts the
+    users of each node.
+    """
     path, axes = [node], list(mask.row_major)
     while isinstance(last := path[-1], Transpose) or _is_cast(last):
         axes = [axes[axis] for axis in inverse(last.axes)] if isinstance(last, Transpose) else axes
@@ -62,8 +66,9 @@ def _with_mask(node: Node, uses: Counter[Node]) -> Node:
 
 
 def find_masks(roots: Sequence[Node]) -> Sequence[Node]:
-    """Return the roots with a mask on each product that can take one. This must run before elementwise nodes
-    are fused.
+    """Rewrite a plan so that in ``(a @ b) * mask`` the product is computed only where `mask` has entries.
+
+    Return the new roots. This must run before elementwise nodes are fused.
     """
     nodes = walk(roots)
     if not any(isinstance(node, Pair) for node in nodes):

@@ -27,7 +27,10 @@ _MAX_SINGLE_CHANGES = 16  # Each may take another plan, which is about a millise
 
 
 class _Leaf:
-    """Stored entries, or a selection of them, with the orders that they can be read in."""
+    """A read of a stored tensor, or of a selection of it, that can use any of several copies sorted by other axes.
+
+    `orders` maps each order of the axes to its copy.
+    """
 
     def __init__(self, node: Node, orders: Mapping[Axes, TensorData]) -> None:
         self._node, self.orders = node, orders
@@ -56,7 +59,10 @@ class _Leaf:
 
 
 def _leaves(roots: Sequence[Node], nodes: Sequence[Node]) -> dict[Use, _Leaf]:
-    """Return the uses of entries that have several orders."""
+    """Find where a plan reads tensors that are stored in several axis orders, and return a `_Leaf` for each such use.
+
+    A use is the reading node, or None for a root, and the position of the input.
+    """
     found: dict[Node, _Leaf] = {}
     for node in nodes:
         read = node.input if isinstance(node, Select) else node
@@ -78,7 +84,10 @@ def _rewritten(roots: Sequence[Node], nodes: Sequence[Node], chosen: Mapping[Use
 
 
 def _changes(leaves: Mapping[Use, _Leaf]) -> Iterator[dict[Use, Axes]]:
-    """Yield the changes to try: first each order for all uses that have it, and then each order for single uses."""
+    """Yield the alternatives that the planner should try, each a mapping from uses of stored tensors to axis orders.
+
+    First each order is given to all the uses that have it, and then, if there are few, to one use at a time.
+    """
     for axes in dict.fromkeys(axes for leaf in leaves.values() for axes in leaf.orders):
         yield {use: axes for use, leaf in leaves.items() if axes in leaf.orders}
     if len(singles := [{use: axes} for use, leaf in leaves.items() for axes in leaf.orders]) <= _MAX_SINGLE_CHANGES:
@@ -86,7 +95,7 @@ def _changes(leaves: Mapping[Use, _Leaf]) -> Iterator[dict[Use, Axes]]:
 
 
 def cheapest_plan(roots: Sequence[Node], plan_of: Callable[[Sequence[Node]], Plan]) -> Plan:
-    """Return the best plan that `plan_of` makes of the roots, with their stored entries read in any of their orders."""
+    """Return the cheapest plan that `plan_of` makes of the roots, trying each tensor's stored axis orders."""
     if not any(isinstance(node, Read) and node.data.transposes for node in walk(roots)):
         return plan_of(roots)
     # The choice depends on the slices. Those reach the leaves sooner through steps that are fused.

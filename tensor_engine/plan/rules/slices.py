@@ -42,7 +42,7 @@ def _within_operand(ranges: Ranges, step: Step, operand: Node | Source) -> Node 
 
 
 def _push_box(node: Node, ranges: Ranges) -> Node | None:
-    """Return a box of the node as the same operation on boxes of its inputs, or None if that is not possible."""
+    """Return ``node[ranges]`` rewritten as the node's operation on slices of its inputs, or None if it cannot be."""
     match node:
         case Select():
             spans = list(zip(node.spans, ranges, strict=True))
@@ -86,7 +86,10 @@ def _push_box(node: Node, ranges: Ranges) -> Node | None:
 
 
 def _request(node: Node) -> tuple[Node, Ranges]:
-    """Return a selection by ranges as its input and those ranges, and any other node as itself and its whole shape."""
+    """Return `node` as a pair ``(inner, ranges)`` such that it equals ``inner[ranges]``.
+
+    Unless the node is a selection by ranges, that is the node itself and its whole shape.
+    """
     if isinstance(node, Select) and all(isinstance(span, range) for span in node.spans):
         return node.input, tuple(normalized(span) for span in node.spans if isinstance(span, range))
     return node, _whole(node)
@@ -97,7 +100,10 @@ def _overlap(first: Ranges, second: Ranges) -> bool:
 
 
 def _boxes_to_compute(node: Node, boxes: Sequence[Ranges]) -> dict[Ranges, Ranges]:
-    """Return the box to compute for each wanted box, so that no cell of a node that does work is computed twice."""
+    """Map each slice that is wanted of a node, given as a range for each axis, to the slice to compute for it.
+
+    That is the slice itself, unless there are very many or they would repeat work. All then get one that encloses them.
+    """
     computes = isinstance(node, Elementwise | Reduce | AlongFibres)
     # Two boxes in one fibre would each compute all of it.
     compared = [box[: len(node.outer)] for box in boxes] if isinstance(node, AlongFibres) else boxes
@@ -118,7 +124,7 @@ def push_slices(roots: Sequence[Node]) -> Sequence[Node]:
     made: dict[tuple[Node, Ranges], Node] = {}
 
     def asked(node: Node) -> tuple[Node, Ranges] | None:
-        """Return the plan's node and the box of it that a part of a draft stands for, or None if it is new."""
+        """Return ``(original, ranges)`` if `node` is in the original plan or slices such a node, or else None."""
         return next((box for box in (_request(node), (node, _whole(node))) if box[0] in wanted), None)
 
     def ask(draft: Node) -> None:

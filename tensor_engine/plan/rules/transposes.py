@@ -43,7 +43,10 @@ def _transposed_operand(axes: Sequence[int], step: Step, operand: Node | Source)
 
 
 def _is_cheap(node: Elementwise, step: Step, loadable: int) -> bool:
-    """Return whether an operand can be held whole, or read in step with the entries."""
+    """Return whether the operand that `step` looks up needs no sort of the node's entries.
+
+    It needs none if it is in memory or fits in `loadable` bytes, or if it can be read in the same order as the entries.
+    """
     operand = node.operand(step)
     if isinstance(operand, Source):
         return operand.resident or math.prod(operand.shape) * operand.dtype.itemsize <= loadable
@@ -63,8 +66,9 @@ def _above_elementwise(node: Elementwise, loadable: int) -> Node:
 
 
 def _absorb_transposes(node: Node) -> Node:
-    """Return the node with the transposes of its inputs absorbed into its own axes or moved above it, if it allows
-    that.
+    """Return an equivalent node that reads its inputs untransposed, or the node itself if that is not possible.
+
+    A reduction or a product renumbers its own axes. For some other nodes, the result is transposed instead.
     """
     if not any(isinstance(each, Transpose) for each in node.inputs):
         return node
@@ -95,8 +99,9 @@ def _absorb_transposes(node: Node) -> Node:
 
 
 def _transpose_result(node: Node, axes: Sequence[int]) -> Node:
-    """Return a transpose of `node`. A reduction or a product gives its axes in the new order itself, which saves a
-    sort.
+    """Return `node` transposed to `axes`.
+
+    A reduction or a product gives its axes in the new order itself, which saves a sort.
     """
     match node:
         case Reduce():
@@ -110,7 +115,10 @@ def _transpose_result(node: Node, axes: Sequence[int]) -> Node:
 
 
 def lift_transposes(roots: Sequence[Node], loadable: int) -> Sequence[Node]:
-    """Return the roots with transposes moved toward them. An operand of up to `loadable` bytes can be held whole."""
+    """Move a plan's transposes toward its roots, where they may cancel or be absorbed, and return the new roots.
+
+    An operand of up to `loadable` bytes can be held whole.
+    """
     nodes = walk(roots)
     if not any(isinstance(node, Transpose) for node in nodes):
         return roots
