@@ -25,7 +25,10 @@ def with_axes(t: TensorT, axes: Sequence[Axis]) -> TensorT:
 
 
 def _to_relocate(t: TensorT, numbering: Mapping[int, Array], shape: Sequence[int]) -> Node:
-    """Return the node whose entries are to be moved. It stays deferred unless new cells need its fill value."""
+    """Return the node of `t` from which to move its entries to the positions that `numbering` gives them in `shape`.
+
+    If that adds positions, they need a single fill value, so this is the plain node. Otherwise it may be deferred.
+    """
     is_full = all(np.count_nonzero(numbers >= 0) == shape[axis] for axis, numbers in numbering.items())
     return t._lazy if is_full else t._node
 
@@ -84,7 +87,10 @@ def with_empty_bins(tensors: Sequence[TensorT], axis: int) -> list[TensorT]:
 
 
 def sources(keys: Any, axes: Sequence[Axis], sizes: Sequence[int]) -> list[Axis]:
-    """Return the axes, each with an annotation `source` that holds its key at every position."""
+    """Add an annotation ``source`` to each of `axes`, which holds the matching one of `keys` at every position.
+
+    The axes, of these `sizes`, belong to tensors that are about to be concatenated. Return the new axes.
+    """
     index = labels.to_index(keys, "keys")
     if len(index) != len(axes) or not index.is_unique or index.hasnans:
         raise ValueError(f"keys must have a different key for each of the {len(axes)} tensors; got {keys!r:.200}.")

@@ -18,7 +18,10 @@ from tensor_engine.tensor.backgrounds.operands import Operands
 
 
 class Operand(NamedTuple):
-    """The input of an operation: a plain node with its fibres on the last axes, and at least one other axis."""
+    """The input of an operation on fibres, such as ranking: a node with a single fill value and the fibres' axes last.
+
+    The node has at least one other axis.
+    """
 
     node: Node
     engine: Engine
@@ -27,10 +30,10 @@ class Operand(NamedTuple):
 
 
 class Operation(NamedTuple):
-    """A function of an `Operand`, with the shape that it gives each fibre and the type of its result.
+    """An operation on each fibre of a tensor, with the `shape` of one fibre's result and that result's `dtype`.
 
-    If the result has a background, that is a node with as many axes as the entries. `is_by_value` says that the
-    operation orders each fibre by value, so that it can take a fill value for each fibre.
+    If the unstored cells of the result differ, `function` gives them as a node with as many axes as the entries.
+    `is_by_value` says that the operation orders each fibre by value, so that it can take a fill value for each fibre.
     """
 
     function: Callable[[Operand], Cells]
@@ -49,7 +52,10 @@ def _of_unstored(kernel: ValueKernel, fills: Any) -> Any:
 
 
 def by_value(operand: Operand, kernel: ValueKernel) -> Cells:
-    """Apply a kernel to each fibre. If fill values differ by fibre, the results for empty fibres are the background."""
+    """Apply a computation that orders each fibre by value, such as a quantile, and return the result's `Cells`.
+
+    If each fibre has its own fill value, the result's unstored cells are what `kernel` gives for that value.
+    """
     if (fills := operand.fills) is None:
         return Cells(AlongFibres([operand.node], kernel))
     entries = AlongFibres([operand.node, fills], replace(kernel, has_fills=True))
@@ -58,7 +64,11 @@ def by_value(operand: Operand, kernel: ValueKernel) -> Cells:
 
 
 def _settle(operation: Operation, depth: int, operands: Operands, cells: Cells) -> Cells:
-    """Apply an operation to fibres of `depth` axes. A background that varies within them is computed for each cell."""
+    """Apply an operation to the fibres on the last `depth` axes of `cells`, whose unstored cells may follow a formula.
+
+    If the formula is constant in each fibre and the operation takes a fill value per fibre, it is given those.
+    Otherwise the cells that differ from one fill value are computed as entries.
+    """
     node, formula = cells = simplified(cells, operands)
     if formula is None:
         return operation.function(Operand(node, operands.engine))

@@ -53,7 +53,7 @@ def _grown_space(old: Sequence[int], axes: Sequence[Axis], shape: Sequence[int] 
 
 @dataclass(frozen=True)
 class AppendOptions:
-    """The caller's options that apply to any kind of batch."""
+    """The options of `append` that apply whether coordinates or a tensor are appended."""
 
     existing: str | None
     replace: Mapping[Any, Any] | None
@@ -95,9 +95,10 @@ class Append(Update):
         return Change(node.space, self._axes, cleared, moves, entries, self._existing)
 
     def means_the_same(self, old: Manifest, new: Manifest, has_moved: bool) -> bool:
-        """Return whether the batch's positions mean the same in the `new` version as in the `old` one.
+        """Return whether entries that were placed for the stored version `old` can be appended to `new` as they are.
 
-        Positions without labels do not if they have moved, or if another writer has added the same ones.
+        They cannot if an axis has no labels, and stored positions have moved (`has_moved`) or another writer has grown
+        that axis too.
         """
         sizes = self._batch.shape if self._options.shape is None else checked_shape(self._options.shape)
         return not any(
@@ -260,7 +261,10 @@ class TensorAppend(Append):
         return checksum_of(super()._checksum(), self._key)
 
     def _batch_with_key(self, base: Snapshot) -> BaseTensor:
-        """Return the batch with its key as the annotation `source`."""
+        """Return the tensor to append, with the caller's ``key=`` as the annotation ``source`` of the axis it extends.
+
+        Raise if the stored version `base` has that source already, unless something is being replaced.
+        """
         batch, along = self._given, self._along
         if self._key is None or along is None:
             return batch

@@ -123,9 +123,7 @@ def repeat(a: TensorT, repeats: Any, axis: int | str | None = None) -> TensorT:
 
 
 def _constant(t: TensorT, value: Array, shape: Sequence[int]) -> TensorT:
-    """Return a tensor of `shape` whose cells all equal `value`. It has the fill value of `t`, so the two can
-    be joined.
-    """
+    """Return a tensor of `shape` whose cells all equal `value`, with the fill value of `t` so the two can be joined."""
     if not differs(value, t.fill_value):
         return t._like(Empty(shape, value.dtype.type(t.fill_value)), [each.bare for each in t._axes])
     return t._like(broadcast(as_node(value.reshape(1), t._engine, t.fill_value), shape), [e.bare for e in t._axes])

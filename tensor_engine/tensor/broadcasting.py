@@ -35,9 +35,10 @@ def _cure(places: Sequence[int] | None, ndim: int) -> str:
 
 
 def _check_names(short: _Operand, long: _Operand, can_go_by_position: bool) -> None:
-    """Raise if an axis of `short` would meet an axis of another name, although `long` has its name too.
+    """Raise if broadcasting by position would pair an axis of `short` with another than its namesake in `long`.
 
-    Names such as ``dim_0`` count only if the operation fails in any case.
+    `short` is the operand with fewer axes. `can_go_by_position` says that the operation would otherwise succeed, and
+    default names such as ``dim_0`` are then ignored.
     """
     ndim, start = len(long.shape), len(long.shape) - len(short.shape)
     for name, size, other in zip(short.names, short.shape, long.names[start:], strict=True):
@@ -54,7 +55,7 @@ def _check_names(short: _Operand, long: _Operand, can_go_by_position: bool) -> N
 
 
 def _check_sizes(short: _Operand, long: _Operand) -> None:
-    """Raise if `short` does not fit the last axes of `long`, but would fit others."""
+    """Raise with advice if the operand `short` does not fit the last axes of `long`, but would fit others."""
     if all(1 in sizes or sizes[0] == sizes[1] for sizes in zip(short.shape[::-1], long.shape[::-1], strict=False)):
         return
     rest = enumerate(long.shape)
@@ -67,9 +68,10 @@ def _check_sizes(short: _Operand, long: _Operand) -> None:
 
 
 def broadcast_axes(operands: Sequence[Any], converted: Sequence[Any], memory: int) -> AxisList:
-    """Return the last axes of an elementwise result, or raise if an operand would be laid along the wrong axes.
+    """Check that elementwise operands broadcast as their names suggest, and return the result's names and labels.
 
-    `converted` has each operand as a node, a source or a constant.
+    The returned axes are the last ones of the result, as many as the labelled operands have. `converted` has each
+    operand as a node, a source or a constant.
     """
     shapes = [tuple(getattr(each, "shape", ())) for each in converted]
     pairs = [

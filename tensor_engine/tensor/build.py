@@ -53,12 +53,15 @@ class Destination:
         return self._store is not None
 
     def holding(self, data: TensorData) -> Read:
-        """Return the node of entries that were computed for this place, in memory or scratch space."""
+        """Return a node that reads `data`, which is in memory or scratch space, and record the rule for duplicates."""
         data.history = data.history._replace(duplicates=self.duplicates or data.history.duplicates)
         return Read(data)
 
     def keep(self, job: Job, node: Node, axes: Sequence[Axis] = ()) -> Read:
-        """Compute a node into this place, and return the node that reads it. A store keeps the `axes` too."""
+        """Compute a node into the store, or else into memory or scratch space, and return the node that reads it.
+
+        A store keeps the names and labels in `axes` too.
+        """
         if self._store is None:
             return self.holding(materialize(job, [node])[0])
         history = node.history._replace(duplicates=self.duplicates or node.history.duplicates)

@@ -88,7 +88,11 @@ class _ByColumns(TensorData):
 def _in_file(
     vectors: Sequence[Vector], space: KeySpace, options: BuildOptions, name: str, engine: Engine
 ) -> TensorData | None:
-    """Return data that reads compressed columns from their file, or None if that is unsafe or the file cannot seek."""
+    """Return a matrix's transpose as data that is read straight from a file of compressed sparse columns.
+
+    `vectors` are the file's pointers, indices and values. Return None if they cannot be read from any offset, if a
+    change to the file could not be noticed, or if the pointers are invalid or too many to hold.
+    """
     pointers, indices, values = vectors
     files = [file for vector in vectors for file in vector.files()]
     can_seek = all(vector.is_seekable for vector in vectors) and space.words == 1

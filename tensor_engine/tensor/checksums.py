@@ -26,7 +26,10 @@ def checksum_of(*texts: object) -> str:
 
 
 def _value_words(values: Array) -> Array:
-    """Return one or two rows of 64-bit words, which are the same for the same numbers of any width."""
+    """Convert values to 64-bit integers for hashing, so that a number gets the same bits whatever its type's width.
+
+    The result has one row, or two for the real and imaginary parts of complex values.
+    """
     if values.dtype.kind in "biu":
         return values.astype(np.int64)[None]
     components = np.array([values.real, values.imag] if values.dtype.kind == "c" else [values], np.float64)

@@ -52,13 +52,14 @@ class TensorCore:
 
     @property
     def _node(self) -> Node:
-        """The plain node, whose unstored cells all have its fill value. With a background, this computes the
-        operands.
+        """The tensor's plan as a node in which all unstored cells have one fill value.
+
+        If those cells follow broadcast operands, the first use computes the operands.
         """
         return self._plain or self._node_under(None)
 
     def _node_under(self, engine: Engine | None) -> Node:
-        """Return `_node`, doing any work that this takes under `engine`."""
+        """Return the tensor's plan as a node with one fill value, computing any broadcast operands under `engine`."""
         if self._plain and (self._under(engine) is self._engine or not self._lazy.is_deferred):
             return self._plain
         # Another engine may round the operands differently, so the fill value is chosen only once.
@@ -67,7 +68,7 @@ class TensorCore:
         return node
 
     def _planned(self) -> Node:
-        """Return `_node`, even if it has too many entries to be computed."""
+        """Return the tensor's plan as a node with a single fill value, even if that has too many entries to compute."""
         try:
             return self._node
         except BudgetError:
@@ -76,7 +77,7 @@ class TensorCore:
         return node
 
     def _zero_filled(self, engine: Engine | None = None) -> Self:
-        """Return the same cells with a fill value of zero if they have a background, and otherwise unchanged."""
+        """Return an equal tensor with a fill value of zero if the unstored cells follow a formula, or else this one."""
         if not self._lazy.is_deferred:
             return self
         return self._like(self._node_under(engine) if self._fill == 0 else settled(self._lazy, self._under(engine), 0))
@@ -137,8 +138,9 @@ class TensorCore:
 
     @property
     def nbytes(self) -> int:
-        """The size of the entries as int64 coordinates and values. It takes no work, so it is a bound until `nnz` is
-        known.
+        """The size of the entries as int64 coordinates and values.
+
+        It takes no work, so it is an upper bound until `nnz` is known.
         """
         count = (self._plain or self._lazy).max_entries if self._nnz is None else self._nnz
         return count * (8 * self.ndim + self.dtype.itemsize)

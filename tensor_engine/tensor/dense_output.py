@@ -22,8 +22,9 @@ _CHUNK_BYTES = 2**22
 
 
 def _storable(column: Any) -> Array:
-    """Convert an index or a column to a type that zarr and CF have. A time span becomes its start, others
-    their middle.
+    """Convert labels or an annotation to a NumPy array of a type that zarr and the CF conventions support.
+
+    A period or an interval of time becomes its start, and any other interval its middle.
     """
     pandas = import_extra("pandas", "xarray")
     index = pandas.Index(column)
@@ -47,8 +48,9 @@ def _storable(column: Any) -> Array:
 
 
 def _coordinates(axes: Sequence[Axis]) -> dict[str, Any]:
-    """Return the labels and annotations as xarray coordinates. A name that is taken is prefixed with its
-    axis's name.
+    """Return the labels and annotations as xarray coordinates.
+
+    A name that is already taken is prefixed with the name of its axis.
     """
     dims, found = labels.dims_of(axes), dict[str, Any]()
 

@@ -42,7 +42,7 @@ _SMALL_BYTES = 2**20  # Dense intermediates up to this size are always allowed.
 
 @dataclass(frozen=True)
 class _Term:
-    """An operand with a label for each axis. With no labels it has one axis of one cell."""
+    """An einsum operand with its subscript letters, `labels`. A scalar has none, and one axis of length 1."""
 
     data: Any  # This is a node or a source.
     labels: str
@@ -53,7 +53,7 @@ class _Term:
 
 
 def _shared_axes(left: _Term, right: _Term) -> tuple[list[int], list[int]]:
-    """Return the axes of each term whose labels both have, in the order of the left one."""
+    """Return the numbers of the axes that two einsum operands share, as a list for each, in the left one's order."""
     shared = [label for label in left.labels if label in right.labels]
     return list(map(left.labels.index, shared)), list(map(right.labels.index, shared))
 
@@ -81,7 +81,10 @@ class _Contraction:
         return math.prod(self._shape(labels)) * self._dtype.itemsize <= max(_SMALL_BYTES, share)
 
     def simplify(self, term: _Term, wanted: str) -> _Term:
-        """Take a term's diagonals, drop its broadcast axes, and sum over the axes whose labels are not `wanted`."""
+        """Return an einsum operand reduced to the subscripts in `wanted`, each of which it then has at most once.
+
+        Repeated subscripts become diagonals, broadcast axes are dropped, and unwanted axes are summed over.
+        """
         data, labels = term.data, term.labels
         stretched = [axis for axis, label in enumerate(labels) if data.shape[axis] != self._sizes[label]]
         rest = "".join(label for axis, label in enumerate(labels) if axis not in stretched)
@@ -117,8 +120,9 @@ class _Contraction:
         return "".join(dict.fromkeys(label for term in pair for label in term.labels if label in wanted))
 
     def _choose(self, terms: Sequence[_Term]) -> tuple[int, int]:
-        """Return the two terms to contract next. opt_einsum chooses, unless two dense terms would give a
-        large array.
+        """Choose the two einsum operands to contract next, and return their positions in `terms`.
+
+        opt_einsum chooses, unless two dense operands would give a large array.
         """
         if len(terms) == 2:
             return 0, 1
@@ -137,7 +141,7 @@ class _Contraction:
         return max(pairs, key=lambda pair: len(set(terms[pair[0]].labels) & set(terms[pair[1]].labels)))
 
     def _guarded(self, source: Source) -> tuple[Source, list[Watch]]:
-        """Guard a dense operand against later changes, which is needed only if the result is lazy."""
+        """Return a dense operand, and the watches that detect changes to it before a lazy result is computed."""
         return guarded_operand(source) if self._is_lazy else (source, [])
 
     def _by_rows(self, sparse: _Term, dense: _Term, kept: str, semiring: Semiring) -> _Term:
@@ -192,7 +196,10 @@ class _Contraction:
         return _Term(node, mask.labels)
 
     def _contract_within(self, mask: _Term, left: _Term, right: _Term) -> _Term:
-        """Contract two terms only at the cells that the mask stores. It has all the labels that are kept."""
+        """Return the contraction of `left` and `right`, computed only at the cells that `mask` stores.
+
+        The mask has all the subscripts of the result.
+        """
         dense = [term for term in (left, right) if not term.is_sparse]
         if len(dense) == 2:
             return self._sampled(left, right, mask)
@@ -207,8 +214,9 @@ class _Contraction:
         return self._by_pairs(left, right, mask.labels, self._semiring, mask)
 
     def _masked_step(self, terms: Sequence[_Term]) -> tuple[int, int, int] | None:
-        """Find two sparse or two dense terms whose product a third multiplies cell by cell, and return their
-        numbers.
+        """Find two einsum operands whose product is needed only at the entries of a third, sparse one.
+
+        The two must be both sparse or both dense. Return the positions in `terms` of the two and the third, or None.
         """
         found = []
         for (i, left), (j, right), (k, mask) in itertools.permutations(enumerate(terms), 3):
@@ -223,7 +231,11 @@ class _Contraction:
         return min(found)[1] if found else None
 
     def run(self, terms: list[_Term], mask: Node | None = None) -> _Term:
-        """Contract all terms. A `mask` has the axes of the output, and goes with exactly two terms."""
+        """Contract all the einsum operands `terms`, two at a time, and return the one that remains.
+
+        With a `mask`, which has the axes of the output, there must be two operands, and only its stored cells are
+        computed.
+        """
         for _ in range(2):  # Once broadcast axes are gone, a label may be left with only one operand.
             for i, term in enumerate(terms):
                 terms[i] = self.simplify(term, self._kept([term], terms[:i] + terms[i + 1 :]))

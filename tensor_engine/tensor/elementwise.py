@@ -81,7 +81,10 @@ def _chunk_outcomes(function: Bound, task: Task, work: _Chunks) -> list[Any]:
 
 
 def _read_box(source: Source, box: tuple[slice, ...]) -> Array:
-    """Read the part of a source that is broadcast to a box. A mapped file is copied, so that its pages are released."""
+    """Read the part of a dense operand that is needed for the slices `box` of the result that it is broadcast to.
+
+    A mapped file is copied, so that its pages are released.
+    """
     spans = zip(source.shape, box[-source.ndim :], strict=True)
     view = DenseTensor(source)[tuple(slice(None) if size == 1 else span for size, span in spans)]
     return np.asarray(view) if source.resident else view.materialize()
@@ -109,7 +112,10 @@ def _dense_outcomes(function: Bound, sources: Sequence[Source], engine: Engine) 
 
 
 def common_fill(function: Bound, arrays: Sequence[Any], engine: Engine) -> np.generic | None:
-    """Return the result for the cells that no node stores, or None if dense operands make those cells differ."""
+    """Return the fill value of an elementwise function's result, given its operands `arrays`, nodes or dense sources.
+
+    Return None if the dense operands give the unstored cells different values.
+    """
     of_dense = Bound(function, _fills(arrays))
     sources = [each for each in arrays if isinstance(each, Source)]
     with np.errstate(all="ignore"):
@@ -137,9 +143,11 @@ def step(
     is_foreign: bool = False,
     watches: Sequence[Watch] = (),
 ) -> Node:
-    """Return the node of one elementwise step, evaluated at the entries of its sparse operands and of `visiting`.
+    """Return a node with the fill value `fill` that applies `function` to `operands`, cell by cell.
 
-    The operands at the positions `looked_up` add no cells to evaluate, and may be broadcast, as sources are.
+    It is evaluated at the entries of the sparse operands and of the nodes `visiting`. The operands at the positions
+    `looked_up` add no cells to evaluate, and may be broadcast, as sources are. `is_foreign` marks a user's function,
+    which must see each entry only once.
     """
     steps, places, watches = StepList(), [], list(watches)
     for position, operand in enumerate(operands):
@@ -168,10 +176,11 @@ def common_cells(left: Node, right: Node, shape: Sequence[int]) -> Node:
 
 
 def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine, fill: Any = None) -> Node:
-    """Apply a function to all cells, and return a plain node, which stores the cells that a broadcast node changes.
+    """Apply an elementwise function to nodes, dense sources and constants, and return a node with one fill value.
 
-    At least one argument is a node, and those that are not nodes or sources are constants. With sources, the `fill`
-    that `common_fill` found must be given. Operations on tensors call `apply` in `backgrounds/mapping.py` instead.
+    Cells that a broadcast node makes differ from it are stored. At least one argument is a node. With sources, the
+    `fill` that `common_fill` found must be given. Operations on tensors call `apply` in `backgrounds/mapping.py`
+    instead.
     """
     bound, arrays = split(function, arguments)
     space = KeySpace(broadcast_shapes(*(each.shape for each in arrays)))

@@ -26,7 +26,11 @@ def _with_labels(shared: Callable[[], Any], task: Task, labelled: Iterator[Label
 
 
 class EntryRows(RowPlan):
-    """The plan of a table stream with a row for each entry of a node. `Stream._table` describes the arguments."""
+    """The plan of a table stream with a row for each entry of a node.
+
+    `convert` makes a record batch from coordinates and values, and needs `row_bytes` for each row. `joined` has the
+    labels, by axis, that are looked up through scratch space.
+    """
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ from tensor_engine.plan import Node
 
 
 def refill_advice(fill: Any = 0) -> str:
-    """Return the two ways to give a tensor another fill value, and what each does to its cells."""
+    """Return advice for an error message on the two ways to give a tensor the fill value `fill`."""
     text = str(fill).replace("nan", "np.nan").replace("inf", "np.inf")
     option = "" if fill == 0 else f", fill_value={text}"
     return (
@@ -20,13 +20,13 @@ def refill_advice(fill: Any = 0) -> str:
 
 
 def require_zero_fill(node: Node, work: str) -> None:
-    """Raise unless a node has a background or a fill value of zero. `work` names the operation in the message."""
+    """Raise if a node's fill value is not zero, unless it is deferred. `work` names the operation in the message."""
     if node.fill != 0 and not node.is_deferred:
         raise ValueError(f"{work} needs a fill value of zero, and this tensor's is {node.fill}. {refill_advice()}")
 
 
 def check_fill_of_factor(node: Node, *, is_masked: bool) -> None:
-    """Raise unless a node can take part in an ordinary product as it is."""
+    """Raise if an operand of a matrix product has a fill value other than zero, unless it is deferred."""
     if not node.is_deferred and means_no_value(node.fill):
         raise ValueError(
             f"A product needs a fill value of zero in place of {node.fill}, which stands for no value. "
@@ -37,7 +37,7 @@ def check_fill_of_factor(node: Node, *, is_masked: bool) -> None:
 
 
 def require_finite_fill(node: Node, work: str) -> None:
-    """Raise unless a node has a background or a finite fill value."""
+    """Raise if a node's fill value is infinite or NaN, unless it is deferred. `work` names the operation."""
     if not (node.is_deferred or np.isfinite(node.fill)):
         raise ValueError(
             f"{work} needs a finite fill value, and this tensor's is {node.fill}, which would spread through the "

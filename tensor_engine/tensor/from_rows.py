@@ -21,7 +21,7 @@ from tensor_engine.tensor.build import BuildOptions, Destination
 
 
 class OutputTensor(NamedTuple):
-    """One tensor to build. `value` is the number of its Value in the layout, or None if it counts rows."""
+    """One tensor to build from a table. `value` is the number of its column of values, or None if it counts rows."""
 
     value: int | None
     options: BuildOptions
@@ -29,7 +29,7 @@ class OutputTensor(NamedTuple):
 
 
 class Built(NamedTuple):
-    """The node of each output, and the axes that all of them have."""
+    """The tensors that were built from a table: a node for each, and the axes that they share."""
 
     nodes: list[Read]
     axes: Sequence[Axis]
@@ -38,7 +38,11 @@ class Built(NamedTuple):
 def _tallies(
     entries: Node, layout: Layout, outputs: Sequence[OutputTensor], extremes: Sequence[int] = ()
 ) -> list[Tally]:
-    """Return a node for each output. `extremes` are those of `CodedRows`, if the rows have been read before."""
+    """Return a node for each output tensor, which combines the table rows in `entries` that fall in the same cell.
+
+    If the rows have been read before, `extremes` has for each column the greatest magnitude of its integers, or whether
+    any of its booleans is false.
+    """
     measures = []
     for value, options, _ in outputs:
         column, presence = layout.columns_of(value)
@@ -52,7 +56,7 @@ def _tallies(
 
 
 def _computed(job: Job, nodes: Sequence[Node], outputs: Sequence[OutputTensor], axes: Sequence[Axis]) -> Built:
-    """Compute the nodes together, and put each in its place. A single one goes there directly."""
+    """Compute the nodes together, each into the store or memory that its one of `outputs` names, and return them."""
     places = [output.place for output in outputs]
     try:
         if len(nodes) == 1:
@@ -73,7 +77,11 @@ def from_rows(
     layout: Layout,
     outputs: Sequence[OutputTensor],
 ) -> Built:
-    """Read a table once, and build each output. `make_axes` is given the rows and the budget."""
+    """Read a table once, build a tensor for each of `outputs`, and return their nodes and axes.
+
+    `make_axes` makes the axes from the table's partitions and the memory budget. `layout` describes the columns of
+    values.
+    """
     engine = outputs[0].place.engine
     with Job(engine, table.need) as job:
         # The table is prepared before any plan is made, as plans go by its length and some axes by its first rows.

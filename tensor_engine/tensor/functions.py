@@ -85,7 +85,10 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
 
 def _nodes_of_one_type(tensors: Iterable[Any], dtype: DTypeLike | None) -> tuple[Any, list[Node]]:
-    """Return the first tensor, and all as nodes of one type. Raise if fill values differ and one is not finite."""
+    """Prepare tensors for joining: return the first one, and the nodes of all, cast to `dtype` or their common type.
+
+    Raise if their fill values differ and one is not finite.
+    """
     if not (given := list(tensors)):
         raise ValueError("There are no tensors to join. Give at least one.")
     first = first_tensor(given)

@@ -90,9 +90,10 @@ class Groups(ABC, Generic[_T]):
     def _by_numbering(
         self, node: Node, name: str, make: MakeAggregator, numbering: Numbering, sizes: Mapping[int, Array]
     ) -> Node:
-        """Reduce the groups into which `numbering` puts the positions of some axes.
+        """Return a node that reduces each group of `node` with the aggregator of `make`, which `name` names.
 
-        For each of those axes, `sizes` has the distinct sizes of its groups, with the most frequent one first.
+        `numbering` gives the group of each position on some axes. For each of those axes, `sizes` has the distinct
+        sizes of its groups, with the most frequent one first.
         """
         if not math.prod(self._shape):
             return Empty(self._shape, result_of_fill(make(ReducedCells(node.fill, 1)), node.fill))

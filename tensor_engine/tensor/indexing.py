@@ -64,7 +64,10 @@ def _first(values: Array, others: Array) -> Array:
 
 
 def _pick(node: Node, given: dict[int, Source], picked: Sequence[int], engine: Engine) -> Node:
-    """Pick the points that index arrays give on some axes. They form one axis, in the place of the first of those."""
+    """Return a node of the cells that index arrays select. `given` has an array for each of some axes.
+
+    The arrays are broadcast to the shape `picked`. Their points form one axis, in the place of the first indexed one.
+    """
     axes, points = list(given), positions(given, node.shape, picked, engine)
     result = [(1, len(axes)) if axis == axes[0] else (0, axis) for axis in range(node.ndim) if axis not in axes[1:]]
     shared, label = (axes, list(range(len(axes)))), PICKING
@@ -100,7 +103,10 @@ def _spooled_rows(table: LabelTable | None, indices: Source, place: int, engine:
 
 
 def _axis_at(axis: Axis, indices: Source, place: int, size: int, engine: Engine) -> Axis:
-    """Return an axis with the labels at an index array. If the array is too long to hold, they are picked at once."""
+    """Return the `Axis` with the labels and annotations that `axis` has at `indices`.
+
+    `place` and `size` are its number and length. If the indices do not fit in memory, the labels are picked at once.
+    """
     if not axis.has_tables or not (count := math.prod(indices.shape)):
         return axis.taken(range(0))
     if fits(count, engine):
@@ -112,7 +118,10 @@ def _axis_at(axis: Axis, indices: Source, place: int, size: int, engine: Engine)
 def _picked_axes(
     axes: Sequence[Axis], shape: Sequence[int], arrays: dict[int, Source], picked: Sequence[int], engine: Engine
 ) -> list[Axis]:
-    """Return the axes that index arrays make. One keeps labels if a single array varies along it, and only along it."""
+    """Return an `Axis` for each result axis that index `arrays` make when they are broadcast to the shape `picked`.
+
+    Such an axis keeps labels if a single array varies along it, and only along it.
+    """
     found, shapes = [], {place: padded(array.shape, len(picked)) for place, array in arrays.items()}
     for number, size in enumerate(picked):
         if size != 1:

@@ -28,7 +28,10 @@ class ItemForm:
         return coords + [column.copy() for column in block.columns]
 
     def item(self, arrays: Sequence[Any]) -> Any:
-        """Arrange the result of `arrays` as the item that the caller gets."""
+        """Arrange a block's coordinate and value arrays as a stream yields them: coordinates, values or a pair of both.
+
+        If the columns have names, the values are a dict.
+        """
         if not self.schema.columns:
             return arrays[0]
         columns = arrays[1:] if self.space else arrays

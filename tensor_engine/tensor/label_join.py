@@ -72,9 +72,10 @@ def _ask(form: ItemForm, axes: Sequence[_Ranges], length: int, task: Task, parti
 def _answer(
     shared: Callable[[], LabelTable], ranges: _Ranges, task: Task, item: tuple[int, list[KeptBytes]]
 ) -> list[tuple[int, KeptBytes]]:
-    """Look up the labels that all chunks asked of one range.
+    """Read the labels of one range of an axis, and write to scratch space those that each chunk of entries needs.
 
-    Return files with a segment for each chunk, each file paired with the number of its first chunk.
+    `item` has the range's start, and the positions that each chunk asks for. Return files with a segment for each
+    chunk, each file paired with the number of its first chunk.
     """
     (start, requests), table = item, shared()
     # `read` would cache data for the next range, which another task handles, so `take` is used instead.
@@ -134,7 +135,10 @@ class LabelJoin:
     row_bytes: int
 
     def partitions(self, job: Job, given: Iterable[Blocks]) -> Iterator[Partition[Task, Labelled]]:
-        """Yield the same entries in the same order, with their labels. Taking a partition may run steps 1 and 2."""
+        """Yield partitions of the `given` entries, in the same order, together with their labels.
+
+        Advancing the iterator may run tasks that look up the labels for the next group of partitions.
+        """
         axes = []
         for axis, table in self.tables.items():
             # Labels and positions are copied once.

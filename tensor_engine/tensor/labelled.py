@@ -40,7 +40,10 @@ def labelled_operands(operands: Sequence[Any]) -> list[AxisList | None]:
 
 
 def without_pandas_labels(axis: Axis, alike: Sequence[Axis]) -> Axis:
-    """Drop an axis's labels if they come only from pandas operands, whose index is checked but never adopted."""
+    """Return a result's `axis`, without its labels if only pandas objects among the operands' axes `alike` had any.
+
+    The index of a pandas operand is checked, but never adopted.
+    """
     return axis if any(each.labels and each.name is not None for each in alike) else replace(axis, labels=None)
 
 
@@ -50,7 +53,10 @@ def merged_axis(alike: Sequence[tuple[Axis, int]], memory: int) -> Axis:
 
 
 def elementwise_axes(operands: Sequence[Any], memory: int) -> AxisList:
-    """Return the last axes of an elementwise result, as many as its labelled operands have."""
+    """Merge the names and labels of elementwise operands, and return them as the last axes of the result.
+
+    There are as many axes as the labelled operands have. Raise if their labels disagree.
+    """
     known = [(axes, each.shape) for axes, each in zip(labelled_operands(operands), operands, strict=False) if axes]
     return tuple(
         merged_axis([(axes[place], shape[place]) for axes, shape in known if len(shape) >= -place], memory)
@@ -59,7 +65,7 @@ def elementwise_axes(operands: Sequence[Any], memory: int) -> AxisList:
 
 
 def fitted(axes: Sequence[Axis], shape: Sequence[int]) -> AxisList:
-    """Return the axes of a result of `shape`, given its last ones. An axis that was broadcast loses its labels."""
+    """Pad `axes` with unnamed leading axes to match `shape`, and drop the labels of any whose length was broadcast."""
     padded = (*labels.unnamed(len(shape) - len(axes)), *axes)
     return tuple(
         axis if (table := axis.labels or axis.annotations) is None or table.length == size else axis.bare
@@ -133,7 +139,10 @@ def pandas_index(axis: Axis, size: int) -> Any:
 
 
 class LabelledRows:
-    """Converts coordinates and values to a record batch with labels. It holds labels that take little of `memory`."""
+    """Converts coordinates and values to an Arrow record batch that has labels in place of the coordinates.
+
+    Labels are kept in memory if they take only a small share of the budget `memory`.
+    """
 
     def __init__(self, axes: Sequence[Axis], memory: int) -> None:
         self._dims, self._tables = labels.dims_of(axes), [axis.labels for axis in axes]

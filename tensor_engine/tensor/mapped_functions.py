@@ -32,7 +32,7 @@ def _not_elementwise(values: Sequence[Any], first: Any, second: Any) -> ValueErr
 
 
 def _tried(function: Callable[..., Any], arguments: Sequence[Array], rows: Array) -> Array | None:
-    """Return the results for some rows of the arguments, or None unless the function gives a number for each."""
+    """Call a user's function on some `rows` of its arguments. Return None if it fails or gives no number per row."""
     try:
         with np.errstate(all="ignore"):
             results = np.array(function(*(argument[rows] for argument in arguments)))
@@ -54,7 +54,10 @@ def differing(first: Array, second: Array, arguments: Sequence[Array]) -> Array:
 
 
 def _groups(count: int) -> Iterator[Array]:
-    """Yield other ways to group some rows: each half of them backwards, and each row alone."""
+    """Yield subsets of `count` row numbers for testing that a function is elementwise.
+
+    They are each half of the rows backwards, and then each row alone.
+    """
     rows = np.arange(count)
     yield from (half[::-1] for half in (rows[: count // 2], rows[count // 2 :]) if len(half) > 1)
     yield from rows[:, None]
@@ -119,7 +122,10 @@ def _used_checksum(function: Any, name: str) -> str | None:
 
 
 def variable_watches(function: Any, method: str = "map_stored", advice: str = _PASS_AS_OPERAND) -> list[Watch]:
-    """Return a watch over each variable that a function uses, such as an array or the counter of a loop."""
+    """Return a `Watch` for each outside variable that a user's function reads, to detect that it changes later.
+
+    `method` and `advice` go into the error message.
+    """
     return [
         Watch(partial(_used_checksum, function, name), f"What the function of {method} uses as {name}", advice)
         for name in _used_values(function)

@@ -26,7 +26,10 @@ _SAMPLE = np.array([[3, 1, 0, 2], [7, 0, 4, 5], [1, 6, 0, 0], [0, 0, 0, 0]])
 
 
 def _tried(function: _Function, t: TensorCore, rows: slice, width: int) -> Any:
-    """Return what the function makes of some rows of the sample, or None if it does not take them."""
+    """Return what the function of `map_rows` makes of some `rows` of a small test matrix, or None if it raises.
+
+    The matrix has the columns and the type of `t`, and the result must have `width` columns.
+    """
     cells = _SAMPLE[rows, : t.shape[1]]
     edges = np.append(0, np.count_nonzero(cells, axis=1).cumsum())
     given = csr_rows(edges, cells.nonzero()[1], cells[cells != 0].astype(t.dtype), t.shape[1])
@@ -47,7 +50,10 @@ def _are_alike(first: Any, second: Any) -> bool:
 
 
 def _check_rows_apart(function: _Function, t: TensorCore, results: Any) -> None:
-    """Raise if a row of the sample gets another result when it is alone, unless the function is random."""
+    """Raise if the function of `map_rows` gives a row another result alone than it gave among others, in `results`.
+
+    The rows are those of a small test matrix. A function whose results are random passes.
+    """
     for row in range(count := results.shape[0]):
         alone = _tried(function, t, slice(row, row + 1), results.shape[1])
         if alone is None or _are_alike(results[row : row + 1], alone):

@@ -14,7 +14,10 @@ from tensor_engine.tensor.build import as_node
 
 
 def mask_node(mask: Any) -> Node:
-    """Return a node of the cells that a mask asks for. Stored False, as a failed comparison leaves, is dropped."""
+    """Check the ``mask=`` of a product, and return a node whose entries are the cells to compute.
+
+    Entries of a boolean mask that are False are dropped.
+    """
     if not isinstance(mask, Node):
         raise TypeError("mask must be a sparse tensor, whose stored cells are computed. Convert it with te.asarray.")
     if mask.dtype != bool:

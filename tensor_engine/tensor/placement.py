@@ -18,7 +18,11 @@ from tensor_engine.tensor.tensor import BaseTensor
 
 
 class Placement(NamedTuple):
-    """A batch's entries in the shape that the tensor will have. The other fields are those of a `Change`."""
+    """The entries to append, in the shape that the stored tensor will have, and how that tensor changes.
+
+    `axes` are its new axes. By axis, `cleared` has the stored positions whose entries are replaced, and `moves` has the
+    stored positions that stay together with where they go.
+    """
 
     node: Node
     axes: list[Axis]
@@ -27,7 +31,10 @@ class Placement(NamedTuple):
 
 
 def _stored_positions(chosen: range | Array, size: int, move: tuple[Span, Span] | None) -> range | Array:
-    """Return the stored positions that become some of the `chosen` positions of the extended axis."""
+    """Map the `chosen` positions of an axis after an append back to those that they had before, leaving out new ones.
+
+    The axis had `size` positions. `move` has those that stay and where they go, or is None if none moves.
+    """
     if move is None:
         return chosen[: below(chosen, size)]
     (kept, places), chosen = move, labels.as_array(chosen)
@@ -52,16 +59,17 @@ def _refuse_outside(box: Mapping[int, Span], coords: Array) -> Array:
 
 
 def confined(node: Node, box: Mapping[int, Span]) -> Node:
-    """Return a placed batch that raises, when it is read, for an entry outside of the box that it replaces."""
+    """Wrap the entries to append in a check that raises for any outside `box`, the positions that replace= selects."""
     return Filter(node, partial(_refuse_outside, box), "check against replace=") if box else node
 
 
 def replaced_boxes(
     base: Snapshot, extensions: Sequence[Extension], indexers: Mapping[Any, Any] | None, memory: int
 ) -> tuple[dict[int, range | Array], dict[int, range | Array]]:
-    """Return the positions that replace= selects on the extended axes, and those that it selects on the stored ones.
+    """Resolve the selection `indexers` of an append's replace=, and return two dicts of positions by axis.
 
-    It may name labels that only the batch has, or that neither has, such as a day without rows.
+    The first has the positions after the append, and the second those in the stored version `base`. The selection may
+    name labels that only the appended tensor has, or that neither has, such as a day without rows.
     """
     axes, shape = [each.axis for each in extensions], [each.size for each in extensions]
     found = labels.selections(axes, shape, indexers or {}, memory, skips_unknown=True, is_deleting=True)
@@ -85,7 +93,10 @@ def _join_advice(dim: str, whose: str, axis: str = "") -> str:
 
 
 class BatchPlacer:
-    """Matches the axes of a batch with those of one stored version. Both must have their axes in the same order."""
+    """Works out, by label, where the positions of an appended tensor go in a stored version.
+
+    Both must have their axes in the same order.
+    """
 
     def __init__(self, base: Snapshot, batch: BaseTensor, along: int | None, memory: int) -> None:
         self._base, self._memory, self._along = base, memory, along
@@ -118,14 +129,22 @@ class BatchPlacer:
             raise ValueError(f"{error} {advice}") from None
 
     def _first_missing(self, place: int, places: Array) -> int | None:
-        """Return the first stored position whose label the batch does not have."""
+        """Return the first stored position on axis `place` whose label the appended tensor lacks, or None.
+
+        `places` has the stored position of each appended label, or -1.
+        """
         found = np.sort(places[places >= 0])
         if len(found) == self._base.space.shape[place]:
             return None
         return int(np.append(found != np.arange(len(found)), True).argmax())
 
     def _unmeasured(self, place: int, places: Array) -> tuple[labels.LabelTable, int, str] | None:
-        """Return a label that one side has and the other was not given, and which side lacks it."""
+        """Find a label on axis `place` that only one of the stored and the appended tensor has, or return None.
+
+        `places` has the stored position of each appended label, or -1. A tensor whose labels were found in a table's
+        rows never counts as lacking one. Return the label's table, its position, and words for the tensor that lacks
+        it.
+        """
         old, new = self._stored[place], self._batch._axes[place]
         assert old.labels and new.labels
         if not old.is_found and self._base.space.cells and (places < 0).any():
@@ -134,10 +153,10 @@ class BatchPlacer:
         return None if lacking is None else (old.labels, lacking, "the new tensor")
 
     def _check_measured(self, has_rule: bool) -> None:
-        """Raise if an append without join= would give the fill value to a cell that nobody measured, or merge
-        positions.
+        """Raise if the labels of the stored and the appended tensor differ so that the append needs an explicit join=.
 
-        `has_rule` says whether there is a rule for a cell that both sides have.
+        That is so if cells that neither tensor covers would get the fill value, or if positions would be merged.
+        `has_rule` says whether there is a rule for a cell that both have.
         """
         matched = {place: places for place, places in enumerate(self._places) if places is not None}
         gaining = [place for place, places in matched.items() if (places < 0).any()]
@@ -186,7 +205,7 @@ class BatchPlacer:
         return labels.by_label(old, new, places, join, dim, self._memory)
 
     def _extension_after_removal(self, place: int, removed: range | Array) -> Extension:
-        """Extend the concatenated axis after removing the replaced positions, because the batch brings its own."""
+        """Describe axis `place` once the stored positions `removed` are dropped and the appended ones follow."""
         kept, count = remaining(removed, self._base.space.shape[place], self._memory), self._batch.shape[place]
         old = labels.erased(self._stored[place], removed, kept, self._memory)
         axis = labels.continued(old, self._batch._axes[place], (len(kept), count), self._dims[place])

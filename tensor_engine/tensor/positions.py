@@ -60,8 +60,9 @@ def with_false_fill(mask: Node, engine: Engine) -> Node:
 
 
 def mask_indices(mask: Source | Node, engine: Engine, area: ScratchDir) -> list[Source]:
-    """Return the indices of a mask's true cells, as `np.nonzero` does. They go to `area` if they do not fit
-    in memory.
+    """Return the indices of a mask's true cells, as `np.nonzero` does.
+
+    If they do not fit in memory, they are written to the scratch space `area`.
     """
     if isinstance(mask, Source):
         if not isinstance(mask, ArraySource) and fits(math.prod(mask.shape) // 8, engine):
@@ -96,7 +97,7 @@ def _held(source: Source, among: int, engine: Engine) -> Source:
 
 
 def _within(source: Source, box: Sequence[slice]) -> Source:
-    """Return the part of a source that is broadcast over a box."""
+    """Return the view of a dense array that is needed for the slices `box` of the shape that it is broadcast to."""
     cells = [range(size) if size == 1 else range(size)[span] for size, span in zip(source.shape, box, strict=True)]
     return views.sliced(source, cells)
 

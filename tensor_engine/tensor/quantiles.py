@@ -35,9 +35,7 @@ class QuantileRequest:
 
     @classmethod
     def of(cls, function: Callable[..., Any], t: TensorCore, q: Any, method: str) -> Self:
-        """Return the request for a call of NumPy's quantile or percentile `function`, which also checks the
-        arguments.
-        """
+        """Check the arguments of a call of NumPy's quantile or percentile `function`, and return them as a request."""
         check_real(t.dtype, "A quantile")
         q = q.todense() if hasattr(q, "todense") else q
         if np.asarray(q).dtype.kind not in "biuf":
@@ -75,7 +73,10 @@ class QuantileRequest:
         return transpose(along_last(node, axes, operation, engine), [len(kept), *range(len(kept))])
 
     def axes(self, others: Sequence[Axis]) -> list[Axis]:
-        """Return the axes of the result. In a tensor with names, several `q` label an axis of their own."""
+        """Return the result's axes: those of `q`, followed by `others`, the axes that were not reduced.
+
+        If `others` have names, a list of `q` becomes the labels of an axis named ``quantile``.
+        """
         if self.q.ndim == 1 and labels.has_names(others):
             name = "quantile"
             while name in [axis.name for axis in others]:

@@ -22,9 +22,10 @@ _T = TypeVar("_T", bound=ReductionMethods)
 
 
 def _of_empty_fibre(operand: Operand, kernel: FibreKernel, is_everywhere: bool) -> Node:
-    """Return a kernel's results for a fibre without entries, in the shape of a background.
+    """Return the results of a rolling statistic, `kernel`, for a fibre of `operand` that holds only the fill value.
 
-    A kernel gives only the results that an entry reaches. So the fill value is stored at both ends, or everywhere.
+    The node broadcasts against the operand. The statistic is computed only for windows that contain an entry, so the
+    fill value is stored at both ends of the fibre, or in all its cells if `is_everywhere`.
     """
     fill, (*outer, length), engine = operand.node.fill, operand.node.shape, operand.engine
     one: Node = as_node(np.ones((1, 1), fill.dtype), engine)
@@ -100,8 +101,9 @@ class Rolling(Generic[_T]):
         self._min_periods = usual_minimum if min_periods is None else _whole_number(min_periods, "min_periods")
 
     def _use_starts(self, starts: Array) -> int:
-        """Record where the windows start if the times are unevenly spaced, and return the length of the
-        longest window.
+        """Return the length of the longest window, given the position at which each window `starts`.
+
+        If the times are unevenly spaced, also record the bounds of each window.
         """
         positions = np.arange(len(starts))
         longest = int((sizes := positions - starts + 1).max(initial=1))

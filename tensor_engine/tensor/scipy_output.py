@@ -45,7 +45,10 @@ def csr_of(pointers: Array, columns: Array, values: Array, shape: tuple[int, ...
 
 
 def _csr(space: KeySpace, dtype: np.dtype[Any], rows: range, expected: int, fill: Callable[..., None]) -> Any:
-    """Return some `rows` of a matrix as a ``csr_array``. ``fill(arrays, put)`` gives about `expected` entries."""
+    """Build a ``csr_array`` of some `rows` of a matrix, which have about `expected` entries.
+
+    ``fill(arrays, put)`` must supply the entries, by calling `put` with each block and its slices of the two `arrays`.
+    """
     check_fits_machine(8 * len(rows), f"A pointer for each of {len(rows):,} rows", "Use to_scipy(), which needs none")
     width, pointers, lock = space.shape[1], np.zeros(len(rows) + 1, np.int64), threading.Lock()
 

@@ -46,7 +46,10 @@ class UniqueCounts(NamedTuple):
 
 
 def _tally(t: BaseTensor) -> UniqueCounts:
-    """Count the cells that have each value, by building a tensor in which the bits of a value are its coordinates."""
+    """Return the distinct values of a tensor's cells, and how many cells have each.
+
+    They are counted by building a tensor in which the bits of a value are its coordinates.
+    """
     word = np.dtype(f"u{min(4, t.dtype.itemsize)}")
     space = KeySpace([256**word.itemsize] * (t.dtype.itemsize // word.itemsize))
 

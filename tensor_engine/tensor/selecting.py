@@ -45,7 +45,10 @@ def _check_named(t: ShapeMethods, indexers: Any, named: Mapping[str, Any]) -> No
 
 
 def indexers_of(t: ShapeMethods, indexers: Any, named: Mapping[str, Any]) -> dict[Any, Any]:
-    """Return a selection that was given as a dict, by keywords or both. It can be read more than once."""
+    """Merge a selection that was given as the dict `indexers` and as the keywords `named` into one dict by axis.
+
+    Iterators become lists, so that the selection can be read more than once.
+    """
     _check_named(t, indexers, named)
     if both := named.keys() & (indexers or {}).keys():
         raise ValueError(f"{min(both)!r} is given both in the dict and by keyword. Give it once.")

@@ -90,8 +90,9 @@ class ShapeMethods(TensorCore):
         return self._like(reshape(self._lazy, sizes), labelling.reshaped(self._axes, self.shape, sizes))
 
     def _with_axes(self, kept: Sequence[int | None]) -> Any:
-        """Return a tensor with only the `kept` axes, and a new one for each None. The axes left out must have
-        length 1.
+        """Return a tensor with only the `kept` axes, and a new one for each None.
+
+        The axes that are left out must have length 1.
         """
         if not kept:
             return self._scalar()

@@ -36,13 +36,16 @@ def _csr_chunk(space: KeySpace, dtype: np.dtype[Any], span: range, blocks: Itera
 def _read_chunk(
     make: Callable[..., Any], scan: Scan, span: range, count: int, memory: int, owner: Materialized | None
 ) -> Any:
-    """Read about `count` entries, and make a chunk of them. `owner` keeps the scan's scratch space alive."""
+    """Read a scan of about `count` entries, and return the dask chunk that `make` builds for the positions `span`.
+
+    `owner` keeps the scan's scratch space alive.
+    """
     with reading_scratch(owner._entries.parts if owner else ()):
         return make(span, scan.read(Task(memory, None)), count)  # type: ignore[arg-type]
 
 
 def to_dask(data: TensorData, engine: Engine) -> Any:
-    """Return pydata/sparse chunks, which are cut along the first axis that has several cells."""
+    """Return a dask array of pydata/sparse chunks, which are cut along the first axis that has several cells."""
     sparse, ndim = import_extra("sparse", "sparse"), data.space.ndim
     axis = next((axis for axis, size in enumerate(data.space.shape) if size > 1), 0)
     meta = sparse.COO(np.empty((ndim, 0), np.int64), np.empty(0, data.dtype), (0,) * ndim, fill_value=data.fill)

@@ -35,9 +35,10 @@ def column_dtype(width: int) -> np.dtype[Any]:
 def _read(
     space: KeySpace, ranges: Sequence[tuple[int, int, Scan]], expected: int, spares: list[list[Array]], task: Task
 ) -> RowEntries:
-    """Read some ranges of rows in compressed form, into spare arrays if there are any.
+    """Read rows of a matrix, which have about `expected` entries, and return their lengths, columns and values.
 
-    Each block is copied while it is in the processor's cache, and its memory is then reused for the next.
+    Each of `ranges` is a start row, a stop row and a scan of those rows. Arrays from `spares` are reused if there are
+    any. Each block is copied while it is in the processor's cache, and its memory is then reused for the next.
     """
     dtypes = column_dtype(space.shape[1]), ranges[0][2].schema.columns[0].dtype
     lengths = np.zeros(sum(stop - start for start, stop, _ in ranges), np.int64)
@@ -90,10 +91,11 @@ class SparseRows:
         self.need = reading_need(data.schema, data.nnz) if isinstance(data, Materialized) else data.need
 
     def profile(self, grain: int) -> tuple[Array, Array]:
-        """Return ascending fractional row positions about `grain` entries apart, and the number of entries before each.
+        """Describe how the entries are spread over the rows, by marking a point about every `grain` entries.
 
-        The result is the same whenever the same stored version, or a tensor in memory or scratch space with the same
-        entries, is profiled.
+        Return the points as ascending fractional row numbers, and the number of entries before each. The result is the
+        same whenever the same stored version, or a tensor in memory or scratch space with the same entries, is
+        profiled.
         """
         with Job(self._engine, self.need) as job:
             scan = self._data.scan(job)
@@ -108,7 +110,10 @@ class SparseRows:
         return np.array([*positions, self._space.shape[0]], np.float64), np.array([*before, total], np.float64)
 
     def reader(self, job: Job) -> Callable[[Iterable[tuple[int, int]], int], Callable[[Task], RowEntries]]:
-        """Return a function that makes a task's work from ranges of rows and an estimate of the entries in them."""
+        """Return a function that takes ranges of rows and their expected number of entries, and plans reading them.
+
+        It returns the function that a task calls to get those rows as `RowEntries`.
+        """
         scan, width = self._data.scan(job), self.width
         spares: list[list[Array]] = []
 

@@ -26,8 +26,9 @@ class Drawable(Protocol):
 
 
 def density(tensor: Drawable, axes: Sequence[int], bins: int, engine: Engine | None) -> tuple[Array, list[int]]:
-    """Count the stored entries in a grid of at most `bins` ranges an axis. Return the counts and the ranges'
-    lengths.
+    """Count the stored entries in a grid that cuts each of `axes` into at most `bins` ranges.
+
+    Return the counts and the lengths of the ranges.
     """
     steps = [max(1, -(-tensor.shape[axis] // bins)) for axis in axes]
     grid = [max(1, -(-tensor.shape[axis] // step)) for axis, step in zip(axes, steps, strict=True)]

@@ -20,7 +20,10 @@ _CHUNK_BYTES = 2**28
 
 @contextmanager
 def reading_scratch(parts: Iterable[Part]) -> Iterator[None]:
-    """Report removed scratch space as a closed engine and not as damage. A worker cannot ask the engine itself."""
+    """Turn a CorruptionError into a UsageError about a closed engine if the scratch space of `parts` is gone.
+
+    This is a context manager for dask workers, which cannot ask the engine itself.
+    """
     try:
         yield
     except CorruptionError:
@@ -41,8 +44,9 @@ def _load(entries: BlockList, space: KeySpace | None, position: int) -> Array:
 
 
 def input_lengths(executor: Executor, row_chunks: Sequence[float] | None) -> list[int] | None:
-    """Return the chunk lengths of a gather's coordinates, or None if they are not in dask. The executor must
-    have run.
+    """Return the number of rows in each dask chunk of a gather's coordinates, or None if they are not in dask.
+
+    `row_chunks` has the numbers that dask knows. If any is NaN, the counts come from `executor`, which must have run.
     """
     if not row_chunks:
         return None
@@ -50,9 +54,9 @@ def input_lengths(executor: Executor, row_chunks: Sequence[float] | None) -> lis
 
 
 def dask_arrays(job: Job, phase: str, given: Scan | Flow, form: ItemForm, lengths: Sequence[int] | None) -> list[Any]:
-    """Run the last phase of a job into scratch space, and return the arrays of `ItemForm.arrays` as dask arrays.
+    """Write a stream's entries, `given`, to scratch space, and return dask arrays of their coordinates and columns.
 
-    If the keys are row numbers, `lengths` may give the lengths of the chunks.
+    `phase` names this step of the job. If the keys are row numbers, `lengths` may give the lengths of the chunks.
     """
     import dask.array
 

@@ -204,10 +204,9 @@ class TableStream(OneUse):
                     work.finish([])
 
     def to_dask(self) -> Any:
-        """Run the job, and return a dask DataFrame that reads from scratch space, which is kept until the engine
-        closes.
+        """Run the job, and return a dask DataFrame that reads from scratch space.
 
-        If the input was in dask, the frame has the same partitions.
+        That space is kept until the engine closes. If the input was in dask, the frame has the same partitions.
         """
         import_extra("pandas", "xarray")
         import dask.dataframe

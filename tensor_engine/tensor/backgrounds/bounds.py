@@ -61,9 +61,7 @@ def classes(fill: np.generic, values: Array) -> Array:
 
 @dataclass
 class Summary:
-    """Statistics of a node's cells: the count and range of each kind of value (zero, NaN, ...), and their
-    magnitudes.
-    """
+    """Statistics of a node's cells: their magnitudes, and the count and range of each kind, such as zero or NaN."""
 
     #: For each class that occurs, how many cells it has, and their bounds if they have an order.
     counts: dict[int, int]

@@ -64,9 +64,7 @@ class Extremes:
         return mapped(function, given, self._grouping.shape(self._entries.shape), self._operands)
 
     def _stored(self) -> list[Node]:
-        """Return three nodes with a value for each reduced fibre: its number of entries, its length, its
-        extreme entry.
-        """
+        """Return three nodes, which hold each reduced fibre's number of entries, length and extreme entry."""
         entries, grouping = self._entries, self._grouping
         return [
             grouping.of_entries(flags(entries), partial(Sum, _INTEGER), "sum"),

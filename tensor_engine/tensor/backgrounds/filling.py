@@ -80,9 +80,7 @@ class Background:
         return math.prod(least.values()) if are_apart else min(least.values())
 
     def _differing_regions(self, fill: Any) -> list[tuple[int, ...]]:
-        """Return the combinations of operand classes (zero, positive, ...) for which the formula may not give
-        `fill`.
-        """
+        """Return the combinations of operand classes, such as zero or NaN, where the formula may not give `fill`."""
         return [key for key, bounds in (self._regions or {}).items() if not (bounds and bounds.is_only(fill))]
 
     def count_differing(self, fill: Any) -> int:

@@ -38,8 +38,7 @@ class Grouping:
         return tuple(self.count if axis in self.axes else size for axis, size in enumerate(shape))
 
     def of_entries(self, node: Node, make: MakeAggregator, label: str) -> Node:
-        """Reduce a node over these axes or groups with the aggregator that `make` builds, and return a node with all
-        axes.
+        """Reduce a node over these axes or groups with the aggregator that `make` builds, keeping all axes.
 
         `label` names the step in `explain`. With groups, the aggregator's result must not depend on the unstored cells.
         """

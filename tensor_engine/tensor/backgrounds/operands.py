@@ -73,9 +73,7 @@ class Operands:
         return list(map(self.replaced, given))
 
     def node_of(self, leaf: Node | Source) -> Node:
-        """Return a formula's operand as a node. A dense source is read once, and its nonzero cells become the
-        entries.
-        """
+        """Return a formula's operand as a node. A dense source is read once, and its nonzero cells are stored."""
         if isinstance(leaf, Source) and leaf not in self._computed:
             self._computed[leaf] = as_node(leaf, self.engine)
         return leaf if isinstance(leaf, Node) else self._computed[leaf]

@@ -179,8 +179,9 @@ class _Reducer:
         return self.total(Cells(at_entries(np.logical_not, [flags(entries)]), call(test, background)))
 
     def total(self, cells: Cells) -> Cells | None:
-        """Return the sums of `cells` over the reduced axes, in the widest type of their kind, or None if that is
-        costly.
+        """Return the sums of `cells` over the reduced axes, or None if there is no cheap and exact way.
+
+        The sums have the widest type of their kind.
         """
         (entries, background), dtype = self._split(cells), widest(cells.entries.dtype)
         if self._is_alike(background):
