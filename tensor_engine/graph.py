@@ -35,7 +35,10 @@ def _degrees(a: SparseTensor) -> Array:
 
 
 def _transposed(a: SparseTensor, dtype: Any) -> SparseTensor:
-    """Return the transpose, for many products. It is sorted once if each of those would otherwise need a sort."""
+    """Return the transpose of `a`, prepared for repeated products with vectors of `dtype`.
+
+    If such a vector does not fit the budget, the transpose is sorted once and kept, so that no product needs a sort.
+    """
     fits = len(a) * (np.dtype(dtype).itemsize + 1) <= BudgetShare.OPERANDS.of(a._engine.memory)
     return a.T if fits else a.T.persist()
 

@@ -35,7 +35,7 @@ _RESERVED_NAMES = "", ".", "..", ".zattrs", ".zgroup", ".zarray"
 
 
 def write_members(writers: Mapping[str, MemberWriter], sink: TreeSink) -> None:
-    """Create AnnData's folders, and write each member at its path."""
+    """Create an AnnData file's groups, such as layers and uns, and call each of `writers` with its path."""
     for folder in (*FOLDERS, "uns"):
         sink.describe(folder, encoding("dict"))
     for path, write in writers.items():
@@ -119,7 +119,10 @@ def _checked_names(members: Any, folder: str) -> Mapping[str, Any]:
 
 
 class GivenMembers:
-    """Holds a writer for each member that the caller gave, after checking that the member fits the tensor."""
+    """The layers, obsm, uns and other AnnData elements that the caller gave, each as a function that writes it.
+
+    Each element is first checked against the tensor's shape and labels.
+    """
 
     def __init__(self, t: SparseTensor, folders: Mapping[str, Any], has_labels: bool, engine: Engine) -> None:
         self._t, self._has_labels, self._engine = t, has_labels, engine
@@ -158,7 +161,7 @@ class GivenMembers:
         return partial(_write_tensor, t, self._engine)
 
     def _unstructured(self, path: str, value: Any) -> MemberWriter:
-        """Return the writer of a member of uns."""
+        """Return a function that writes `value` as the element at `path` in AnnData's uns."""
         if isinstance(value, SparseTensor):
             return self._tensor(path, value)
         if isinstance(value, RankTest):
@@ -175,7 +178,7 @@ class GivenMembers:
         return partial(write_value, list(value) if isinstance(value, tuple) else value)
 
     def _check(self, path: str, shape: Sequence[int], own: Sequence[Axis]) -> None:
-        """Raise unless a member of this shape and with these axes fits the tensor."""
+        """Raise unless the AnnData element at `path`, of this `shape` and with the axes `own`, fits the tensor."""
         places = FOLDERS[path.partition("/")[0]]
         sizes = tuple(self._t.shape[place] for place in places)
         if tuple(shape[: len(places)]) != sizes or (len(places) == 2 and len(shape) != 2):
@@ -185,7 +188,7 @@ class GivenMembers:
             labels.check_same_labels(self._t._axes[place], _FRAMES[place], axis, path, self._engine.memory)
 
     def _aligned(self, path: str, value: Any) -> MemberWriter:
-        """Return the writer of a member that has a row for each cell or gene."""
+        """Check `value` against the tensor, and return a function that writes it at `path`, as in layers or obsm."""
         folder = path.partition("/")[0]
         if folder == "layers" and isinstance(value, SparseTensor) and value.dims[::-1] == self._t.dims:
             value = value.T

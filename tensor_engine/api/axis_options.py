@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 def _groups(shared: Any, dims: Sequence[str]) -> list[list[str]]:
-    """Return the columns in groups that share one set of labels. Most groups have a single column."""
+    """Check the option `shared` of `from_table`, and return the columns `dims` in groups that share their labels.
+
+    A column that shares with no other is a group by itself.
+    """
     given = [] if shared is None else list(shared) if isinstance(shared, list | tuple | set) else [shared]
     given = [given] if given and not any(isinstance(each, list | tuple | set) for each in given) else given
     names = [str(name) for each in given if isinstance(each, list | tuple | set) and len(each) > 1 for name in each]
@@ -74,11 +77,14 @@ class AxisOptions:
         return "name" if isinstance(example, str) else "key"
 
     def roles(self) -> dict[str, Role]:
-        """Return what each column has to hold, which decides how it is read from text."""
+        """Return the kind of value, such as a number or a time, that each axis's column is parsed as in a text file."""
         return {dim: self._role(group[0]) for group in self.groups for dim in group}
 
     def _group_axes(self, fields: Sequence[Any], partitions: "Partitions", memory: int) -> list[TableAxis]:
-        """Return an axis for each column of a group that shares its labels."""
+        """Return a `TableAxis`, which maps values to positions, for each of the Arrow `fields` that share their labels.
+
+        The table's `partitions` are read only to find the categories of an ordered categorical column.
+        """
         from tensor_engine.tables.source import BatchRequest
 
         dim, common = fields[0].name, table_axes.common_field(fields)
@@ -98,7 +104,7 @@ class AxisOptions:
         return axes
 
     def axes(self, fields: Sequence[Any], partitions: "Partitions", memory: int) -> list[TableAxis]:
-        """Return an axis for each of the dims, whose columns have these `fields`."""
+        """Return a `TableAxis`, which maps a column's values to positions, for each axis's Arrow field in `fields`."""
         by_dim, made = dict(zip(self._dims, fields, strict=True)), dict[str, TableAxis]()
         for group in self.groups:
             for axis in self._group_axes([by_dim[dim] for dim in group], partitions, memory):

@@ -27,9 +27,10 @@ from tensor_engine.tensor import BuildOptions, Destination
 
 
 class CarriedMembers:
-    """Holds a writer for each member of the file that ``carry=`` names.
+    """The elements, such as layers and obsm, that are copied from the AnnData file that ``carry=`` names.
 
-    The tensor's cells and genes are found in that file when this is made, before anything is written.
+    Each is held as a function that writes it. The tensor's cells and genes are found in that file when this is made,
+    before anything is written.
     """
 
     def __init__(self, source: Location, options: StorageOptions, tensor: SparseTensor, engine: Engine) -> None:
@@ -71,7 +72,11 @@ class CarriedMembers:
             self._add("raw/varm", self._unstructured("raw/varm"))
 
     def _aligned(self, path: str, axes: Sequence[int]) -> MemberWriter | None:
-        """Return the writer of a member whose leading axes are these `axes` of the matrix, if it can be carried."""
+        """Return a function that copies the AnnData element at `path`, cut to the tensor's cells and genes.
+
+        `axes` says which axes of the matrix its leading axes run along. Return None if it is absent or cannot be
+        copied.
+        """
         if path not in self._tree:
             return None
         if (kind := self._tree.attributes(path).get("encoding-type")) == "dataframe":
@@ -80,7 +85,7 @@ class CarriedMembers:
         return partial(self._dense if layout == "dense" else self._sparse, axes) if layout else None
 
     def _unstructured(self, path: str) -> MemberWriter | None:
-        """Return the writer of a member that is copied as it is, or None if some part of it cannot be read.
+        """Return a function that copies the AnnData element at `path` unchanged, or None if part of it cannot be read.
 
         Arrays of numbers and sparse matrices are streamed. anndata reads and writes the other kinds, one at a time.
         """

@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 
 def _wanted_values(values: Any, duplicates: str) -> dict[Any, tuple[Any, str]]:
-    """Return the column and the rule for duplicates of each tensor to build, by its name. A lone one is named None."""
+    """Parse the option `values` of `from_table` into a dict of (column, rule for duplicates) by each tensor's name.
+
+    `duplicates` is the default rule. If a single column is given, its name in the dict is None.
+    """
     if isinstance(values, list | tuple) and all(isinstance(name, str) for name in values):
         values = {name: name for name in values}
     if not isinstance(values, Mapping):
@@ -39,7 +42,10 @@ def _wanted_values(values: Any, duplicates: str) -> dict[Any, tuple[Any, str]]:
 
 
 def _places(rules: Mapping[Any, str], store: Any, options: StorageOptions, engine: Engine) -> list[Destination]:
-    """Return where each tensor goes. `rules` has the duplicates of each, by its name."""
+    """Return a `Destination`, in a store or in memory, for each tensor that `from_table` builds.
+
+    `rules` has each tensor's rule for duplicates, by its name. `store` is a path, a dict of stores by name, or None.
+    """
     if store is None or (names := list(rules)) == [None]:
         return [destination(store, options, engine, duplicates=rule) for rule in rules.values()]
     if not isinstance(store, Mapping):
@@ -55,7 +61,10 @@ def _places(rules: Mapping[Any, str], store: Any, options: StorageOptions, engin
 
 
 def _value(field: Any, is_counted: bool) -> "Value":
-    """Describe a column of values. If its cells are only counted, they need not be numbers."""
+    """Return the name and NumPy type of a table's column of values, given its Arrow `field`.
+
+    Raise unless it holds numbers. If it `is_counted` only, it may hold anything, and the type is None.
+    """
     from tensor_engine.ingest.placed_rows import Value
 
     if is_counted:

@@ -16,7 +16,7 @@ from tensor_engine.tensor.backgrounds.operands import PICKING
 
 
 class _Zeros(Enum):
-    """What the stored zeros of a tensor mean."""
+    """Whether an adjacency matrix's stored zeros are edges, are left over from arithmetic, or may be either."""
 
     EDGES = auto()  # The caller gave them as weights.
     LEFT_OVER = auto()  # Arithmetic left them where it removed edges.
@@ -28,7 +28,7 @@ def _is_infinite(fill: Any) -> bool:
 
 
 def _zeros_of_node(node: Node, found: Mapping[Node, _Zeros]) -> _Zeros:
-    """Return what a node's stored zeros mean, given the same for its inputs."""
+    """Return whether the zeros that a plan node stores count as graph edges. `found` has the answer for its inputs."""
     given = {found[each] for each in node.inputs if each.max_entries}
     if node.dtype == bool or node.is_deferred:
         return _Zeros.LEFT_OVER
@@ -55,7 +55,7 @@ def _zeros_of(a: BaseTensor) -> _Zeros:
 
 
 def _first_edge(a: BaseTensor, place: Any) -> str:
-    """Return the words for the edge at a position of the flattened matrix."""
+    """Return "The edge from node x to node y" for an error message, given its position in the flattened matrix."""
     row, column = divmod(int(place), len(a))
     return f"The edge from node {node_name(a, row)} to node {node_name(a, column)}"
 
@@ -82,7 +82,8 @@ def _check_no_zeros(a: BaseTensor, edges: BaseTensor) -> None:
 def edges_of(a: TensorT, *, for_negative: str | None = None, do_zeros_matter: bool = True) -> TensorT:
     """Compute the edges of an adjacency matrix, as a tensor with no labels and a fill value of zero.
 
-    With `for_negative`, the weights must be real and not negative, and that is the advice to give if they are not.
+    If `for_negative` is given, the weights must be real and not negative, and it is the advice in the error. With
+    `do_zeros_matter`, raise if the matrix stores zeros that may or may not be edges.
     """
     if for_negative and a.dtype.kind == "c":
         raise TypeError("The weights of the edges are complex, but must be real. Pass abs(a) or a.real.")

@@ -32,9 +32,10 @@ _VALUE_BYTES = 96  # A value of an axis takes at most this while the axis is sor
 
 
 def _by_match(option: str, given: Any, matches: Sequence[Matched]) -> dict[Matched, Any]:
-    """Return an option's value for each match that it applies to.
+    """Return a dict with the value of an option of `sample` for each pairing of table columns with grid coordinates.
 
-    A key of the option names a coordinate or a dimension, or is "distance". A plain value applies to all matches.
+    `given` is one value for all the pairings in `matches`, or a dict whose keys name a coordinate or a dimension, or
+    are "distance". `option` is the option's name.
     """
     if not isinstance(given, Mapping):
         return {} if given is None else dict.fromkeys(matches, given)
@@ -60,7 +61,10 @@ def _by_match(option: str, given: Any, matches: Sequence[Matched]) -> dict[Match
 
 
 class GridLookups:
-    """Makes the lookups for a grid's variables. Variables that have the same coordinates share their lookups."""
+    """Builds the lookups that turn a table's coordinate values into positions in each variable of a grid.
+
+    Variables that have the same coordinates share their lookups.
+    """
 
     def __init__(self, grid: Grid, table: TableSource, on: Any, method: Any, tolerance: Any, period: Any) -> None:
         self._grid, self._table, self._matching = grid, table, Matching(grid, table.schema, on)
@@ -106,7 +110,7 @@ class GridLookups:
         return math.prod(self._grid.sizes[dim] for dim in match.dims)
 
     def check_budget(self, memory: int) -> None:
-        """Raise BudgetError, before the coordinates are read, if they would not fit beside one task."""
+        """Raise BudgetError if a grid's coordinates would not fit in `memory` beside one task, without reading them."""
         matches = self._matching.matches
         nbytes = sum(
             self._cell_count(each) * (NODE_BYTES if len(each.names) == 2 else _VALUE_BYTES) for each in matches
@@ -166,7 +170,10 @@ class GridLookups:
         return Sampled(name, source, {lookup: tuple(map(axes.get, match.dims)) for match, lookup in found.items()})
 
     def variables(self, are_named: bool) -> list[Sampled]:
-        """Return the variables with their lookups. Those that serve as coordinates are left out unless `are_named`."""
+        """Return the grid's variables to sample, each with the lookups that find a table's points in it.
+
+        Variables that serve as coordinates are left out, unless the caller asked for them by name (`are_named`).
+        """
         used = {name for match in self._matching.matches for name in match.names}
         return [self._sampled(name) for name in self._grid.variables if are_named or name not in used]
 

@@ -38,7 +38,7 @@ _READ_AT_ONCE = 2**12  # A coordinate of up to so many values is read while its 
 
 @dataclass(frozen=True)
 class _Member:
-    """An array of a group. Its functions `source` and `values` work only while its file is open."""
+    """An array of a zarr or netCDF group. Its functions `source` and `values` work only while its file is open."""
 
     dims: tuple[str, ...]
     shape: tuple[int, ...]
@@ -63,7 +63,10 @@ def _chosen_names(names: Sequence[str], wanted: Sequence[str] | None, label: str
 
 
 def _with_bounds_units(members: Mapping[str, _Member]) -> dict[str, _Member]:
-    """Give bounds the units and the calendar of their coordinate, unless they have units of time of their own."""
+    """Return a group's arrays, with each CF bounds variable given the units and the calendar of its coordinate.
+
+    A bounds variable that has units of time of its own keeps them.
+    """
     found = dict(members)
     for parent in members.values():
         for name in (text_attribute(parent.attributes, key) for key in ("bounds", "climatology")):
@@ -86,7 +89,10 @@ def _decoded(read: Callable[[], Array], attributes: Mapping[str, Any], label: st
 
 
 def _coordinate(name: str, member: _Member, label: str, decode: bool, is_data: bool) -> Coordinate | None:
-    """Describe an array as a coordinate, or return None if points are never found on such an array."""
+    """Return an array of a grid as a `Coordinate` to match points against, or None if its type or shape rules that out.
+
+    `is_data` says that the file lists it as a data variable. `label` names the file in errors.
+    """
     dims, shape, kind, attributes = member.dims, member.shape, member.dtype.kind, member.attributes
     if member.dtype == "S1" and len(dims) == 2 and (dims[0] == name or not is_data):
         # Classic netCDF stores text as characters along a further axis.
@@ -116,7 +122,10 @@ def _coordinate(name: str, member: _Member, label: str, decode: bool, is_data: b
 def _coordinates(
     members: Mapping[str, _Member], data: Collection[str], label: str, decode: bool
 ) -> dict[str, Coordinate]:
-    """Return the arrays that points may be found on. Many files list their latitudes and longitudes as data."""
+    """Return, by name, the arrays of a group that can serve as coordinates for locating points.
+
+    The data variables, named in `data`, are considered too, as many files list latitudes and longitudes among them.
+    """
     found = {name: _coordinate(name, member, label, decode, name in data) for name, member in members.items()}
     return {name: coordinate for name, coordinate in found.items() if coordinate}
 
@@ -127,7 +136,10 @@ def _variable(member: _Member, decode: bool) -> Variable:
 
 
 def _grid(members: Mapping[str, _Member], label: str, wanted: Sequence[str] | None, decode: bool, is_all: bool) -> Grid:
-    """Return the grid that a group's arrays make up. `is_all` says that no other file can hold what is `wanted`."""
+    """Return a `Grid` of a group's coordinates and its `wanted` variables, or all its data variables if that is None.
+
+    `is_all` says that the group is the whole source, so that a wanted variable that it lacks is an error.
+    """
     members = _with_bounds_units(members)
     data = data_names({name: (each.dims, each.attributes) for name, each in members.items()})
     coordinates = _coordinates(members, data, label, decode)
@@ -201,7 +213,10 @@ def _hdf5_members(group: Any, file: File) -> dict[str, _Member]:
 
 @contextmanager
 def _members(whole: File) -> Iterator[tuple[Mapping[str, _Member], str]]:
-    """Yield the arrays of the group that a path leads to or into, and the array's name if the path leads to one."""
+    """Open the zarr or netCDF group at the path `whole`, and yield once its arrays by name, together with a name.
+
+    If the path leads to an array, its group is opened and the name is the array's. Otherwise the name is empty.
+    """
     if is_zarr(whole):
         node, name = _open_zarr(whole.location, whole.options, str(whole)), ""
         if is_instance(node, "zarr", "Array"):

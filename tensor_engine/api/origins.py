@@ -16,7 +16,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def _combined_hashes(hashes: Array, more: Array) -> Array:
-    """Return the hashes of rows that have one more column."""
+    """Mix the hashes of a further column, `more`, into the `hashes` of a table's rows, and return the new hashes."""
     return hashes * _MIXER + more
 
 
@@ -42,7 +42,7 @@ def _hashes(table: LabelTable, memory: int) -> Array:
 
 
 def _find(wanted: Array, known: Array) -> tuple[Array, Array]:
-    """Return the first place of each wanted hash among the known ones, or -1, and whether it has further places."""
+    """Return the first index in `known` of each `wanted` hash, or -1, and whether it occurs there more than once."""
     if not len(known):
         return np.full(len(wanted), -1), np.zeros(len(wanted), bool)
     order = known.argsort(kind="stable")
@@ -54,7 +54,7 @@ def _find(wanted: Array, known: Array) -> tuple[Array, Array]:
 
 
 class _Matching:
-    """Finds the rows of the tensor's axis, which is `ours`, in the file's frame, which is `theirs`."""
+    """Matches the positions of a tensor's axis, `ours`, to the rows of an AnnData file's obs or var, `theirs`."""
 
     def __init__(self, ours: Axis, theirs: Axis, where: str, memory: int) -> None:
         self._ours, self._theirs, self._where, self._memory = ours, theirs, where, memory
@@ -70,9 +70,10 @@ class _Matching:
         return [str(column.name) for column in columns if (column.categories or column).is_text]
 
     def _label_keys(self, own: LabelTable, known: LabelTable) -> tuple[Array, Array]:
-        """Return the hashes of our labels, and those of the file's column that has them all.
+        """Return the hashes of the tensor's labels `own`, and of the first column in the file that contains them all.
 
-        That is its index, unless the tensor was read with `var_names=`.
+        That is the file's index, `known`, unless the tensor was read with `var_names=`. Raises KeyError if there is
+        none.
         """
         wanted, absent = _hashes(own, self._memory), []
         for table in known, *(self._theirs.annotation([name], "") for name in self._text_columns()):
@@ -84,9 +85,10 @@ class _Matching:
         raise KeyError(f"{own.at(position)!r} is not in {self._where}, so nothing is carried.")
 
     def _find_with_annotations(self, wanted: Array, keys: Array) -> tuple[Array, Array]:
-        """Return the result of `_find` for the labels and all shared annotations together.
+        """Match the tensor's positions to the file's rows by their labels and shared annotations together.
 
-        An annotation that was given new values is left out.
+        `wanted` and `keys` are the hashes of the tensor's labels and of the file's. Return each position's first
+        matching row, or -1, and whether there are more. An annotation that was given new values is ignored.
         """
         all_wanted, all_keys = wanted, keys
         for ours, theirs in map(self._column, self._shared):
@@ -95,7 +97,11 @@ class _Matching:
         return _find(all_wanted, all_keys)
 
     def _conflicting_annotations(self, places: Array) -> Sequence[str]:
-        """Return the annotations which show that our rows are the file's, but not those that the labels name."""
+        """Return the names of the annotations that point to other rows of the file than the labels do.
+
+        `places` has the row that each of the tensor's labels points to. An annotation that merely has new values does
+        not count.
+        """
         differing, texts = [], self._text_columns()
         our_rows = their_rows = np.zeros(len(places), np.uint64)
         for name in self._shared:
@@ -143,5 +149,8 @@ class _Matching:
 
 
 def origins(ours: Axis, theirs: Axis, where: str, memory: int) -> Array:
-    """Return the file's row for each position of the tensor's axis, or raise if one is uncertain."""
+    """Return the row of an AnnData file's obs or var that each position of a tensor's axis came from.
+
+    `ours` is the tensor's axis and `theirs` the file's, which `where` names. Raise if a row is missing or ambiguous.
+    """
     return _Matching(ours, theirs, where, memory).places()

@@ -18,7 +18,10 @@ from tensor_engine.storage.damage import decoding
 
 
 def _container_of(file: File) -> Container:
-    """Return the container of a file. A zip file that is not .npz counts as the zarr or the text that it holds."""
+    """Return the kind of file that holds the data, such as "text", "hdf5" or "zarr".
+
+    A zip file that is not .npz counts as the zarr or the text that it holds.
+    """
     if (container := registry.container_of(file)) != "zip":
         return container
     archive = groups.Archive(file)
@@ -66,9 +69,9 @@ def _only(found: Sequence[Any]) -> Any:
 
 
 def _container_for(format: Format | None, found: Container, label: object) -> Container:
-    """Return the container to open a file as, given the format that was asked for and the container that was found.
+    """Return the kind of file, such as "text" or "hdf5", to open as, given the `format` asked for and the kind `found`.
 
-    If they disagree and the format has only one container, that one is returned, as its reader gives the best error.
+    If they disagree and the format comes in only one kind, that one is returned, as its reader gives the best error.
     """
     if format is None or found in format.containers:
         return found
@@ -82,7 +85,10 @@ def _container_for(format: Format | None, found: Container, label: object) -> Co
 
 
 def _with_names_beside(entries: Entries, file: File, request: Request, engine: Engine) -> Entries:
-    """Add the labels that lie in files beside a text file. Its name, not its format, decides where to look."""
+    """Return a text file's `entries` with labels from the 10x or FROSTT lists of names beside it, if there are any.
+
+    The file's name, not its format, decides where to look.
+    """
     from tensor_engine.formats.name_lists import frostt_axes
 
     if len(entries.shape) == 2 and tenx.has_lists(file):

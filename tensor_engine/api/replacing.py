@@ -28,7 +28,10 @@ def _advice(lost: Sequence[str]) -> str:
 
 
 def _check(label: object, find: Callable[[], Iterable[str]], kept: Collection[str] = ()) -> None:
-    """Raise if `find` names anything but what is `kept`, which is written again. A damaged file can be replaced."""
+    """Raise ExistsError if overwriting the file `label` would lose any of the contents that ``find()`` lists.
+
+    Those in `kept` are written again, so they are not lost. A damaged file may be overwritten.
+    """
     lost: list[str] = []
     with suppress(FormatError):
         try:
@@ -45,10 +48,10 @@ def _check(label: object, find: Callable[[], Iterable[str]], kept: Collection[st
 
 
 def _losses(container: Container, opened: Any, are_lost: Callable[[list[str]], list[str]] = list) -> Iterator[str]:
-    """Yield the names of what an opened container holds besides a tensor.
+    """Yield the names of what an `opened` file holds besides a tensor, which overwriting it would lose.
 
-    `are_lost` picks the columns of a table that would be lost. Only formats that can list such contents are considered,
-    so any other file is looked at as its container's default format.
+    `container` is its kind, such as "hdf5". `are_lost` picks the columns of a table that would be lost. Only formats
+    that can list such contents are considered, so any other file is read as the default format of its kind.
     """
     can_tell = [each for each in registry.held_by(container) if each.extras or each.columns or each.magic]
     format = registry.identify(container, opened, Request(), can_tell)

@@ -89,7 +89,11 @@ def _look_up(
     decode: bool | None,
     window: Any = None,
 ) -> Stream:
-    """Return the stream of `gather` if `in_input_order` is true, and otherwise that of `sorted_values`."""
+    """Return a stream of the values that `source` has at the points `coords`.
+
+    With `in_input_order`, it has a value for each point, as `gather` gives. Otherwise it has the distinct points in
+    sorted order with their values, as `sorted_values` gives.
+    """
     if outside not in (ways := ("raise", "fill") if in_input_order else ("raise", "fill", "drop")):
         raise ValueError(f"outside must be one of {', '.join(ways)}; got {outside!r}.")
     if fill_value is not None and outside != "fill":
