@@ -85,7 +85,10 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
 
 def _nodes_of_one_type(tensors: Iterable[Any], dtype: DTypeLike | None) -> tuple[Any, list[Node]]:
-    """Return the first tensor, and all as nodes of one type. Raise if fill values differ and one is not finite."""
+    """Prepare tensors for joining: return the first one, and the nodes of all, cast to `dtype` or their common type.
+
+    Raise if their fill values differ and one is not finite.
+    """
     if not (given := list(tensors)):
         raise ValueError("There are no tensors to join. Give at least one.")
     first = first_tensor(given)
@@ -170,6 +173,7 @@ def concatenate(
     *,
     join: str | None = None,
     keys: Sequence[Any] | None = None,
+    index_unique: str | None = None,
     dtype: DTypeLike | None = None,
 ) -> Any:
     """Join tensors along an axis. With ``axis=None``, they are flattened first.
@@ -186,6 +190,10 @@ def concatenate(
         genes, need a `join` if they differ.
     keys
         A key for each tensor. The keys become the annotation ``source``, which says where each position came from.
+    index_unique
+        A separator, as in ``anndata.concat``. With ``"-"``, each label on `axis` becomes ``"label-key"``, so tensors
+        with equal barcodes get different labels. Without `keys`, the tensors are numbered from 0. To append a sample
+        with such labels, append ``te.concatenate({key: sample}, axis, index_unique="-")``.
 
     Notes
     -----
@@ -221,7 +229,10 @@ def concatenate(
         )
     _check_shapes([operand._lazy for operand in operands], axis)
     along = labels.comparable([operand._axes[axis] for operand in operands], first._engine.memory)
-    along = along if keys is None else aligning.sources(keys, along, [operand.shape[axis] for operand in operands])
+    sizes = [operand.shape[axis] for operand in operands]
+    along = along if keys is None else aligning.sources(keys, along, sizes)
+    if index_unique is not None:
+        along = aligning.with_keys_in_labels(keys, index_unique, along, sizes, dims[axis])
     operands = [
         aligning.with_axes(operand, [*operand._axes[:axis], own, *operand._axes[axis + 1 :]])
         for operand, own in zip(operands, along, strict=True)

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,9 +22,10 @@ _T = TypeVar("_T", bound=ReductionMethods)
 
 
 def _of_empty_fibre(operand: Operand, kernel: FibreKernel, is_everywhere: bool) -> Node:
-    """Return a kernel's results for a fibre without entries, in the shape of a background.
+    """Return the results of a rolling statistic, `kernel`, for a fibre of `operand` that holds only the fill value.
 
-    A kernel gives only the results that an entry reaches. So the fill value is stored at both ends, or everywhere.
+    The node broadcasts against the operand. The statistic is computed only for windows that contain an entry, so the
+    fill value is stored at both ends of the fibre, or in all its cells if `is_everywhere`.
     """
     fill, (*outer, length), engine = operand.node.fill, operand.node.shape, operand.engine
     one: Node = as_node(np.ones((1, 1), fill.dtype), engine)
@@ -100,8 +101,9 @@ class Rolling(Generic[_T]):
         self._min_periods = usual_minimum if min_periods is None else _whole_number(min_periods, "min_periods")
 
     def _use_starts(self, starts: Array) -> int:
-        """Record where the windows start if the times are unevenly spaced, and return the length of the
-        longest window.
+        """Return the length of the longest window, given the position at which each window `starts`.
+
+        If the times are unevenly spaced, also record the bounds of each window.
         """
         positions = np.arange(len(starts))
         longest = int((sizes := positions - starts + 1).max(initial=1))
@@ -137,6 +139,11 @@ class Rolling(Generic[_T]):
     def count_nonzero(self) -> _T:
         """Return how many cells of each window are not zero. As in NumPy, NaN is such a cell."""
         return self._statistic(self._t.astype(bool), "sum")
+
+    if not TYPE_CHECKING:  # A type checker that saw this method would accept any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            raise AttributeError(f"Rolling windows have no {name!r}. They have sum, mean, min, max and count_nonzero.")
 
     def __repr__(self) -> str:
         return f"<Rolling {self._t.dims[self._axis]} by {self._window}, min_periods={self._min_periods}>"
