@@ -122,7 +122,8 @@ def step(state: Lanczos, product: Array, count: int, solves: bool = True) -> Lan
     overlaps = product @ used.T
     projected[state.done : done, :done] = overlaps[:, locked:]
     scale, rest = float(np.linalg.norm(product)) or 2, product - overlaps @ used
-    waiting, values = min(state.waiting, basis.shape[1] - len(used)), np.empty(0)
+    waiting = min(state.waiting, basis.shape[1] - len(used))
+    values: Array = np.empty(0)
     rotation = residuals = values
     if solves or not waiting or len(used) + waiting > len(basis):
         values, rotation = np.linalg.eigh(projected[:done, :done])

@@ -16,6 +16,7 @@ import zarr
 from binsparse.conversions import to_sparse
 
 import tensor_engine as te
+from tensor_engine.store import MemoryPart
 from tests.formats.entries import assert_same_entries, random_tensor
 from tests.support import assert_same, files_under
 
@@ -98,8 +99,8 @@ def test_a_file_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch, name):
     before, new = files_under(tmp_path), random_tensor((4, 4), 9)
     with pytest.raises(FileExistsError):
         te.write(new, tmp_path / name)
-    monkeypatch.setattr(te.Stream, "__iter__", lambda _: (1 / 0 for _ in "."))
-    with pytest.raises(ZeroDivisionError):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(MemoryPart, "read", lambda *_: (1 / 0 for _ in "."))
         te.write(new, tmp_path / name, overwrite=True)
     assert files_under(tmp_path) == before
     assert_same_entries(te.read(tmp_path / name), old)

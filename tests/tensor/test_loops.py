@@ -48,8 +48,8 @@ def test_many_tensors_are_added_up(engine):
     ],
 )
 def test_a_step_that_uses_its_input_twice_does_not_double_the_work(engine, tmp_path, monkeypatch, step):
-    calls, original = iter(range(5000)), slices._pushed
-    monkeypatch.setattr(slices, "_pushed", lambda *arguments: (next(calls), original(*arguments))[1])
+    calls, original = iter(range(5000)), slices._push_box
+    monkeypatch.setattr(slices, "_push_box", lambda *arguments: (next(calls), original(*arguments))[1])
     t = repeated(step, te.asarray(CELLS, store=tmp_path / "t", engine=engine), 30)
     expected = repeated(step, CELLS, 30)
     np.testing.assert_allclose(t.todense(), expected)
