@@ -27,7 +27,7 @@ class LowRank(NamedTuple):
 def computed(t: BaseTensor) -> BaseTensor:
     """Compute a lazy matrix and return it persisted, in the form that the SVD solvers take.
 
-    A fill value other than zero becomes a constant background, which is a formula for the unstored cells.
+    If the fill value is not zero, it is kept as a constant formula for the unstored cells (a *background*).
     """
     if (t := t.persist())._lazy.is_deferred or t.fill_value == 0:
         return t
@@ -66,7 +66,7 @@ def without_offsets(t: BaseTensor) -> tuple[BaseTensor, Any]:
 def gram_parts(t: BaseTensor) -> tuple[Node, LowRank | None]:
     """Return a matrix D with a fill value of zero, and a low-rank term or None, that give ``t.T @ t`` as D' D + term.
 
-    If the unstored cells of `t` are no sum of outer products, D has all the cells, which are computed by tiles.
+    If the unstored cells of `t` are no sum of outer products, D has all the cells, which are computed a few at a time.
     """
     if not t._lazy.is_deferred:
         return t._node, None

@@ -15,7 +15,7 @@ _BYTES_PER_SECOND = 5e8  # This is a guess, which is used until one state has be
 
 
 class Checkpoints:
-    """Saves and restores the latest state of some work. Without `records`, nothing is kept."""
+    """Saves and restores the latest state of some work in the folder `records`. Without that, nothing is kept."""
 
     def __init__(self, records: Records | None = None, prefix: str = "") -> None:
         self._records, self._prefix = records, prefix

@@ -36,7 +36,7 @@ def is_stored(location: Location, options: StorageOptions) -> bool:
 def make_request(
     building: BuildOptions, shape: Any = None, index_base: Any = None, columns: Any = None, **options: Any
 ) -> Request:
-    """Return the options of `read` as a request for a format's reader.
+    """Gather the options of `read` into a `Request`, which tells a file format's reader how to parse a file.
 
     The reader is told the type to store only if values are stored as they come or are added up. For counts and means,
     that type says nothing about how to parse them.
@@ -60,7 +60,10 @@ def read_into(
     request: Request,
     building: BuildOptions,
 ) -> SparseTensor:
-    """Read a file and build its tensor at `place`. The fill value in `building` may be None, to use the file's."""
+    """Read a file with the options in `request`, and build its tensor in the store or the memory that `place` names.
+
+    The fill value in `building` may be None, to use the file's.
+    """
     place.engine._check_open()
     # The default says nothing of what a file's values mean, so only a rule that the caller chose is remembered.
     place.duplicates = None if building.duplicates == "sum" else building.duplicates

@@ -72,9 +72,10 @@ class WholeTotals(NamedTuple):
 
 
 class UnmergedAccumulator(Accumulator):
-    """An `Accumulator` of one column whose `finish` returns the array of totals itself, if there is room for it.
+    """Combines one task's values in an array with a total for each key, and returns that array itself if it fits.
 
-    The caller then adds up the tasks' arrays, which saves writing and merging sorted lists.
+    The caller then adds up the tasks' arrays, which saves writing and merging sorted lists. There is only one column of
+    totals.
     """
 
     def finish(self) -> list[Any]:

@@ -27,8 +27,8 @@ def _ascending(task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
 def kept_as_given(job: Job, intake: Intake, fill: np.generic) -> Materialized | None:
     """Copy a caller's entries into a tensor without a sort, and return it. Return None unless their keys ascend.
 
-    A repeated key also gives None. Unsorted input is usually noticed at once. It must be possible to read `intake`
-    again.
+    A repeated key also gives None. Unsorted input is usually noticed at once. It must be possible to read `intake`,
+    which gives the entries, again.
     """
     schema = Schema.of(intake.space, Field(fill.dtype))
     partitions = (each.then(_ascending) for each in intake.partitions(job, schema, part_length(job, intake.count or 0)))

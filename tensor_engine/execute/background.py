@@ -35,7 +35,7 @@ def tiles(space: KeySpace, keys: range, max_cells: int) -> Iterator[tuple[range,
 
 
 def within(array: Array, box: Sequence[slice]) -> Array:
-    """Return ``array[box]``, except that axes of size 1 stay whole, so that the result broadcasts to the box."""
+    """Return ``array[box]`` for the slices `box`, except that axes of size 1 stay whole, so that they broadcast."""
     return array[tuple(slice(None) if size == 1 else span for size, span in zip(array.shape, box, strict=True))]
 
 

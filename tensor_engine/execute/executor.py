@@ -168,7 +168,11 @@ class Executor:
         return list(map(self._open, operator.inputs[1:]))
 
     def _open(self, operator: Operator) -> Any:
-        """Return an operator's result as a `Scan`, a `Flow`, a table or a loaded operand. No work is done yet."""
+        """Return an operator's result, ready to be read. No work is done yet.
+
+        It is a `Scan` of sorted entries, a `Flow` of entries in any order, a table, or an operand that is held in
+        memory.
+        """
         job, action, schema, inputs = self.job, operator.action, operator.schema, operator.inputs
         self._has_read |= (operator.is_stage or not inputs) and not operator.is_small
         match action:

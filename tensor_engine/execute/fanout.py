@@ -35,7 +35,7 @@ class Branch:
 
 
 class ArrayReceivers(NamedTuple):
-    """The stages and further steps that cannot join a compiled tile program, and so are given ordinary blocks."""
+    """The consumers of a shared input that cannot be fused into one compiled loop, and so are given ordinary blocks."""
 
     stages: list[int]
     branches: list[Branch]

@@ -45,7 +45,7 @@ class Flow:
         return cls(partitions, sum(counts) if len(counts) == len(flows) else None)
 
     def then(self, transform: Transform, growth: int = 1) -> "Flow":
-        """Return the flow after a transform, which makes up to `growth` entries of each one."""
+        """Return these entries passed lazily through `transform`, which makes up to `growth` entries of each one."""
 
         def changed(partition: Blocks) -> Blocks:
             partition = replace(partition, count=partition.count * growth)

@@ -49,13 +49,14 @@ def on_arrays(transform: Transform, task: Task, blocks: Iterator[Block]) -> Iter
 def _copying_table(program: TileProgram, tiles: Sequence[Any]) -> Array:
     """Return the table that tells compiled code how to copy entries between a program's `tiles` and arrays.
 
-    Each tile has a row of ``(array address, tile address, item size)``. The caller fills in the first, which is 0 here.
+    A tile is a small buffer. Each has a row of ``(array address, tile address, item size)``. The caller fills in the
+    first, which is 0 here.
     """
     return np.array([(0, program.address(tile), tile.itemsize) for tile in tiles], np.int64)
 
 
 class _Output(Generic[Receiver]):
-    """One output of a tile program: the arrays that collect its entries, and the `receiver` that they are meant for."""
+    """One output of a chain of compiled steps: the arrays that collect its entries, and the `receiver` they are for."""
 
     def __init__(self, program: TileProgram, tiles: Sequence[Tile], receiver: Receiver) -> None:
         self.receiver, self._tile_length = receiver, program.length
@@ -96,9 +97,9 @@ class TileRunner(Generic[Receiver]):
     def traced(
         cls, task: Task, example: Block, trace: Callable[["TileRunner[Receiver]", Block], None]
     ) -> "TileRunner[Receiver] | None":
-        """Return a runner for blocks like `example`, whose program ``trace(runner, block)`` records.
+        """Return a runner of the compiled steps that ``trace(runner, block)`` records, for blocks like `example`.
 
-        Return None if a tile program cannot take such blocks, or would only copy them.
+        Return None if compiled steps cannot take such blocks, or would only copy them.
         """
         if len(example.arrays) != 2 or not all(each.ndim == 1 and fits_a_tile(each.dtype) for each in example.arrays):
             return None
@@ -109,7 +110,7 @@ class TileRunner(Generic[Receiver]):
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Remove what the body of a ``with`` statement adds to the program, if some of it cannot be traced."""
+        """Remove the steps that the body of a ``with`` statement adds, if one of them cannot run as compiled code."""
         count, is_done = len(self._outputs), False
         with self._program.attempt():
             yield
@@ -151,7 +152,7 @@ class TileRunner(Generic[Receiver]):
         return self._step_tables[block_length]
 
     def run(self, entries: Block | Packed) -> Iterator[tuple[Receiver, Block]]:
-        """Run the program on some entries, and yield ``(receiver, block)`` whenever one of its outputs is full."""
+        """Run the compiled steps on some entries, and yield ``(receiver, block)`` whenever an output is full."""
         steps = self._steps(entries)
         if isinstance(entries, Packed):
             self._cursor[:] = 0, entries.keys.length
@@ -174,9 +175,9 @@ class TileRunner(Generic[Receiver]):
             yield from ((each.receiver, each.take()) for each in self._outputs if each.counts[0] > each.counts[1])
 
     def read(self, scan: Scan) -> Iterator[tuple[Receiver, Block]]:
-        """Run the program on all of a scan, and yield ``(receiver, block)`` whenever one of its outputs is full.
+        """Run the compiled steps on all of a scan, and yield ``(receiver, block)`` whenever an output is full.
 
-        Compressed entries are unpacked straight into the program's tiles if those are long enough.
+        Compressed entries are unpacked straight into the steps' small buffers if those are long enough.
         """
         for entries in scan.read_packed(self._task) if self._program.length == FRAME else scan.read(self._task):
             yield from self.run(entries)
@@ -190,7 +191,8 @@ class TileRunner(Generic[Receiver]):
 def transformed(task: Task, transforms: Sequence[Transform], entries: Scan | Iterator[Block]) -> Iterator[Block]:
     """Pass entries through each of `transforms` in turn, and yield the resulting blocks.
 
-    As many of the first transforms as possible are fused into one compiled tile program.
+    As many of the first transforms as possible are fused into one chain of compiled steps, which takes a few entries at
+    a time.
     """
     rest = list(transforms)
 

@@ -17,7 +17,7 @@ _kernels = LazyModule("tensor_engine.kernels.best")
 
 
 class BestOfFibres(Wrapper):
-    """A scan of the ``action.count`` largest or smallest entries of each fibre along the last axis of `inner`.
+    """A scan of the ``action.count`` largest or smallest entries of each row (*fibre*) along the last axis of `inner`.
 
     It gives those with ``low <= key < high``. The inner scan must have whole fibres.
     """

@@ -98,9 +98,10 @@ def _closed_cells(axis: AxisValues, period: Any, are_dates: bool) -> Array:
 class Nodes:
     """This finds points on an axis whose values are distinct, in any order, and float32, float64 or int64.
 
-    Points are rounded to that type. A point is on the axis if it is within `tolerance` of a node, and neither beyond
-    the ends nor in a gap. For the method "nearest" it may be half a step past a node, or anywhere within a cell's
-    bounds. For "linear" it may be past a node by `precision` times that node's magnitude, which allows for rounding.
+    Points are rounded to that type. A point is on the axis if it is within `tolerance` of one of those values (a
+    *node*), and neither beyond the ends nor in a gap. For the method "nearest" it may be half a step past a node, or
+    anywhere within a cell's bounds. For "linear" it may be past a node by `precision` times that node's magnitude,
+    which allows for rounding.
     """
 
     def __init__(
@@ -140,7 +141,8 @@ class Nodes:
     ) -> tuple[Any, Any]:
         """Return the least and the greatest point that count as being on the axis.
 
-        Also record the gaps in its coordinates, and join its last node to its first if it goes round a full period.
+        Also record the gaps in its coordinates, and join its last coordinate to its first if it goes round a full
+        period.
         """
         nodes, period, steps = axis.values, self._period, _steps(axis.values)
         is_whole, first, last = nodes.dtype.kind == "i", nodes[0].item(), nodes[-1].item()
@@ -197,7 +199,7 @@ class Nodes:
         return "tolerance"
 
     def _moved(self, points: Array) -> Array:
-        """Return the points in the nodes' type, moved by whole periods onto the axis if it has a period."""
+        """Return the points in the type of the axis's coordinates, moved onto it by whole periods if it has one."""
         with np.errstate(all="ignore"):
             if self._period and points.dtype.kind == "i":
                 points = self._origin + (points % self._period - self._origin % self._period) % self._period

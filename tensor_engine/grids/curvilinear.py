@@ -27,7 +27,7 @@ def _dots(first: Array, second: Array) -> Array:
 
 
 def _is_closed(nodes: Array) -> bool:
-    """Return whether the first axis goes around the globe, so that its first nodes follow its last."""
+    """Return whether a 2-D grid's first axis goes around the globe. `nodes` has a unit vector for each grid point."""
     if len(nodes) < 3:
         return False
     last, closing, first = nodes[-1] - nodes[-2], nodes[0] - nodes[-1], nodes[1] - nodes[0]
@@ -87,7 +87,7 @@ class Curvilinear:
         return (nodes[stop] - nodes[start]) / (1 + (has_before & has_after))[:, None], has_before, has_after
 
     def _is_beyond_edge(self, points: Array, cells: Array) -> Array:
-        """Return which points are more than half a step past their nearest node, on a side where the grid ends."""
+        """Return which points are over half a step past their nearest grid point, on a side where the grid ends."""
         place = np.divmod(cells, self._slots.shape[1])
         nodes, axes = self.index.nodes[self._slots[place]], [self._steps(place, axis) for axis in (0, 1)]
         offsets, lengths = points - nodes, [np.sqrt(_dots(step, step)) for step, _, _ in axes]
@@ -104,7 +104,7 @@ class Curvilinear:
         return is_beyond
 
     def nearest(self, points: Array, reach: float | None) -> list[Array]:
-        """Return the row and the column of the nearest node to each point.
+        """Return the row and the column of the grid point (*node*) that is nearest to each of `points`.
 
         Both are -1 if that node is further than `reach`. If `reach` is None, they are -1 for a point beyond the cells
         at the grid's edge.

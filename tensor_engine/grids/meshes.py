@@ -29,7 +29,7 @@ class Mesh:
 
     @cached_property
     def _known_spacings(self) -> Array:
-        """Return the cache of each node's distance to the furthest of its neighbours, which is NaN until computed.
+        """Return the cache of each mesh point's distance to its furthest neighbour, which is NaN until computed.
 
         No lock is needed, because threads that fill in the same item write the same number.
         """
@@ -40,14 +40,14 @@ class Mesh:
         return float(np.median(self._spacings(np.arange(0, self.index.count, -(-self.index.count // _SAMPLED_NODES)))))
 
     def _spacings(self, slots: Array) -> Array:
-        """Return the distance from each of the nodes numbered `slots` to the furthest of its few nearest neighbours."""
+        """Return the distance from each of the mesh points numbered `slots` to the furthest of its few nearest ones."""
         known = self._known_spacings
         if len(new := np.unique(slots[np.isnan(known[slots])])):
             known[new] = np.nan_to_num(self.index.neighbours(self.index.nodes[new], [self._rank])[1][:, 0], posinf=0)
         return known[slots]
 
     def _is_surrounded(self, points: Array) -> Array:
-        """Return which points have their nearest nodes on all sides of them."""
+        """Return a mask of the `points` that have their nearest points of the mesh on all sides of them."""
         slots = self.index.neighbours(points, list(range(1, min(2 * _NEIGHBOURS, self.index.count) + 1)))[0]
         around = self.index.nodes[slots]
         # Directions are measured from that of the nearest node.

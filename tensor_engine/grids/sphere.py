@@ -37,9 +37,10 @@ def unit_vectors(lats: Array, lons: Array) -> Array:
 
 
 class SphereIndex:
-    """This index finds nearest nodes. Square buckets settle most points quickly, and a k-d tree settles the others.
+    """This finds the nearest of a grid's points (*nodes*) on a sphere.
 
-    It sorts the array of nodes in place, and keeps it. A node is then known by its *slot*, which is its row in `nodes`.
+    A search in square buckets is enough for most points, and a k-d tree serves the others. It sorts the array of nodes
+    in place, and keeps it. A node is then known by its *slot*, which is its row in `nodes`.
     """
 
     def __init__(self, nodes: Array) -> None:

@@ -24,7 +24,7 @@ def permuted(order: Sequence[int], columns: list[Array]) -> list[Array]:
 def compressed_matrix(
     shape: Sequence[int], by_column: bool, pointers: Vector, indices: Vector, data: Vector
 ) -> ColumnReader:
-    """Return a reader of a CSR matrix, or of a CSC matrix if `by_column` is true."""
+    """Return a reader of the coordinates and values of a CSR matrix's entries, or a CSC matrix's if `by_column`."""
     if len(shape) != 2:
         raise FormatError(f"{data.label} belongs to a matrix, but the shape is {tuple(shape)}. Write it again.")
     levels: list[Level] = [Dense(shape[by_column]), Sparse([indices], pointers)]
@@ -48,7 +48,7 @@ def _from_blocks(height: int, width: int, columns: list[Array]) -> list[Array]:
 def block_matrix(
     shape: Sequence[int], block: Sequence[int], pointers: Vector, indices: Vector, data: Vector
 ) -> ColumnReader:
-    """Return a reader of a BSR matrix, whose `data` has been flattened."""
+    """Return a reader of the coordinates and values of a BSR matrix's entries. Its `data` has been flattened."""
     levels: list[Level] = [Dense(shape[0] // block[0]), Sparse([indices], pointers), *map(Dense, block)]
     return LevelReader(levels, data, partial(_from_blocks, block[0], block[1]))
 
@@ -61,7 +61,10 @@ def _from_diagonals(shape: Sequence[int], columns: list[Array]) -> list[Array]:
 
 
 def diagonal_matrix(shape: Sequence[int], length: int, offsets: Vector, data: Vector) -> ColumnReader:
-    """Return a reader of a DIA matrix, whose `data` has been flattened and has `length` items for each diagonal."""
+    """Return a reader of the entries of a matrix in scipy's DIA format, which gives their coordinates and values.
+
+    `offsets` says which diagonals are stored. `data` has been flattened, and has `length` items for each of them.
+    """
     return LevelReader([Sparse([offsets]), Dense(length)], data, partial(_from_diagonals, shape))
 
 
@@ -79,7 +82,7 @@ def _unflattened(sizes: Sequence[int], split: int, order: Sequence[int], columns
 def compressed_array(
     shape: Sequence[int], major: Sequence[int], pointers: Vector, indices: Vector, data: Vector
 ) -> ColumnReader:
-    """Return a reader of an array in pydata/sparse's GCXS format.
+    """Return a reader of the coordinates and values of the entries of an array in pydata/sparse's GCXS format.
 
     That is a CSR matrix whose rows stand for the `major` axes, and whose columns stand for the rest.
     """

@@ -313,7 +313,7 @@ def _value_block(options: InputOptions, block: Any) -> ColumnReader | list[Array
 
 
 def open_entries(coords: Any, values: Any, space: KeySpace, options: InputOptions) -> Intake:
-    """Return an intake of the points `coords` and their values.
+    """Return an `Intake`, which gives the points `coords` and their values to tasks as partitions of blocks.
 
     `values` is None, a column's name, a number, an array, or an iterable of arrays.
     """
@@ -360,7 +360,7 @@ def _open_pair(options: InputOptions, pair: Any) -> ColumnReader | list[Array]:
 
 
 def open_blocks(blocks: Any, space: KeySpace, options: InputOptions) -> Intake:
-    """Return an intake of an iterable whose items are pairs of coordinates and values."""
+    """Return an `Intake`, which gives an iterable's pairs of coordinates and values to tasks as blocks."""
     if not isinstance(blocks, Iterable) or is_array(blocks) or is_location(blocks):
         raise TypeError(f"blocks must be an iterable of (coords, values) pairs; got {type(blocks).__name__}.")
     feed = Feed(blocks, partial(_open_pair, replace(options, shape=space.shape)), space)

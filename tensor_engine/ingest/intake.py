@@ -59,7 +59,7 @@ class Intake(ABC):
         return [] if self.dtype is None else [Field(self.dtype)]
 
     def borrowed(self) -> Sequence[Any]:
-        """Return the objects that are read in place, and that the caller might change."""
+        """Return the caller's arrays and other inputs that are read without a copy, and so might still change."""
         return ()
 
     @abstractmethod
@@ -95,7 +95,7 @@ def _read_rows(space: KeySpace, has_values: bool, lift: Lift | None, partition: 
 
 
 class ReaderIntake(Intake):
-    """This intake takes its entries from a `ColumnReader`, which tasks read for themselves where they can."""
+    """This gives a caller's entries from a reader of coordinates and values, which tasks run where they can."""
 
     is_plain = True
 
@@ -160,7 +160,7 @@ def check_unused(blocks: Any) -> None:
 
 
 class Feed(Intake):
-    """This intake takes blocks from an iterable that only the driver can read.
+    """This gives tasks a caller's entries from an iterable of blocks that only the driver can read.
 
     Each block is used up before the next is drawn, as the caller may then overwrite it. `open_block` gives the columns
     of one of `blocks`, or a reader to take them from. `values`, if given, are columns of values that go with the blocks

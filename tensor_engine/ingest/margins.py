@@ -31,9 +31,10 @@ class Margins(KeySpace):
         return Margins, (self.sizes, self.window, self.mode)
 
     def admit(self, groups: Sequence[Array], where: Callable[[int], str]) -> Array:
-        """Return the keys of the corners in `groups`, or raise CoordinateError for one that the mode does not allow.
+        """Return the keys of windows' first corners, or raise CoordinateError for one that `mode` does not allow.
 
-        Each array in `groups` holds one or several axes. `where` describes a row by its number, for the message.
+        Each array in `groups` holds the corners' coordinates on one or several axes. `where` describes a row by its
+        number, for the message.
         """
         shifted = []
         for axis, (given, cells, is_missing) in enumerate(signed_columns(self.ndim, groups, where)):

@@ -24,6 +24,8 @@ Columns: TypeAlias = Partition[int, list[Array]]
 
 
 class ColumnReader(ABC):
+    """Gives an input's entries as a table, with a column for each coordinate and then the values, if there are any."""
+
     #: This is the number of rows, if it is known. Then the count of each partition is known too.
     count: int | None = None
     #: This is the type of the values, if the reader has any.
@@ -67,7 +69,7 @@ def _need(source: Source) -> MinMemory:
 
 
 class ArrayReader(ColumnReader):
-    """This reads vectors and matrices with the same number of rows side by side."""
+    """This reads arrays with the same number of rows side by side, as the coordinates and values of entries."""
 
     count: int
 
@@ -102,7 +104,7 @@ class ArrayReader(ColumnReader):
 
 
 class WithValues(ColumnReader):
-    """This adds a vector of values to a reader that has the same, known number of rows."""
+    """This adds a vector of values to a reader of coordinates that has the same, known number of rows."""
 
     def __init__(self, reader: ColumnReader, values: Source) -> None:
         self._reader, self._values = reader, values
@@ -126,7 +128,7 @@ def _converted(read: ReadColumns, convert: Callable[[list[Array]], list[Array]],
 
 
 class Converted(ColumnReader):
-    """This passes the columns of another reader through a function."""
+    """This passes the arrays of coordinates and values that another reader gives through a function."""
 
     def __init__(
         self, reader: ColumnReader, convert: Callable[[list[Array]], list[Array]], dtype: np.dtype[Any] | None = None

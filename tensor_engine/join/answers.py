@@ -36,10 +36,10 @@ def _floats(source: Source, chunk: Array) -> list[Array]:
 
 
 class _Filler:
-    """A callable that answers requests from one chunk, by copying or interpolating its cells into the answers.
+    """A callable that answers requests for cells from one chunk, by copying or interpolating its cells.
 
-    The chunk belongs to the footprint's source with this `number`. `component` is 1 if it is the imaginary part of
-    complex values that are interpolated, and otherwise 0.
+    The chunk belongs to the source with this `number` among those that are read together. `component` is 1 if it is the
+    imaginary part of complex values that are interpolated, and otherwise 0.
     """
 
     def __init__(self, footprint: Footprint, number: int, chunk: Array, component: int = 0) -> None:
@@ -80,7 +80,7 @@ class _Filler:
 class _Answerer:
     """A callable that takes a matrix of requests for cells, reads their chunks, and returns a row of cells for each.
 
-    It keeps the latest chunk of each of the footprint's sources for the next call.
+    It keeps the latest chunk of each source for the next call.
     """
 
     def __init__(self, footprint: Footprint, readers: Sequence[ChunkReader], task: Task) -> None:

@@ -375,9 +375,10 @@ def footprints_of(
 
 
 def joint_need(footprints: Sequence[Footprint]) -> MinMemory:
-    """Return the memory that a task needs to read points through several footprints, one after another.
+    """Return the memory that a task needs to read several groups of sources at points, one group after another.
 
-    That is the chunks of the footprint that needs most, and one point's values in all footprints.
+    Each of `footprints` describes a group. The result covers the chunks of the group that needs most, and one point's
+    values in all groups.
     """
     point = MinMemory(
         sum(each.point_bytes for each in footprints), "the values of one point", "take fewer cells for each"

@@ -42,14 +42,21 @@ class RequestFormat(ABC):
     @property
     @abstractmethod
     def point_bytes(self) -> int:
-        """Return the most memory that one point takes while its requests are made or its values are put together."""
+        """Return the most memory that one point takes while its cells are asked for or its values are put together."""
 
     @property
     def bytes_per_request(self) -> int:
-        """Return the memory that a task needs for one request and its answer, with a sorted copy of both."""
+        """Return the memory that a task needs for one request for cells of a source's chunk, and for the answer.
+
+        The answer holds the values of those cells. A sorted copy of both is counted too.
+        """
         return 2 * (self.request_bytes + self.answer_bytes) + _ORDER_BYTES
 
     @property
     def scratch_bytes(self) -> int:
-        """Return the scratch space that one point takes: its requests, their 2-byte bucket numbers, and the answers."""
+        """Return the bytes of scratch space that it takes to read the sources at one point.
+
+        They hold the point's requests for cells, a 2-byte number for each one's range of chunks, and the cells that
+        come back.
+        """
         return self.requests_per_point * (self.request_bytes + 2 + self.answer_bytes)

@@ -48,7 +48,7 @@ class TileRequests(RequestFormat):
 
     @property
     def bytes_per_request(self) -> int:
-        """Return the memory that a task needs for one request, including a copy of its key that is grouped by chunk."""
+        """Return the memory that a task needs to ask one chunk for a point's cells, with a copy of its key."""
         inner = self.selection.inner
         return super().bytes_per_request + inner.space.key_bytes + inner.segment_bytes
 
@@ -117,7 +117,7 @@ class TileRequests(RequestFormat):
         return answers
 
     def values(self, answers: Array) -> Array:
-        """Return each point's decoded row of values, put together from the `answers` to all of the point's requests."""
+        """Return each point's decoded row of values, put together from `answers`, its stored bytes in each chunk."""
         inner = self.selection.inner
         grid, others = inner.tile_space.shape, len(inner.others)
         tiles = answers.view(np.uint8).view(inner.source.stored_dtype).reshape(-1, *grid, *inner.tile_shape)

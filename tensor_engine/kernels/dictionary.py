@@ -33,11 +33,11 @@ def _trimmed(word: Any, skipped: Any, count: Any) -> Any:
 def encode(
     offsets: Array, data: Array, slots: Array, arena: Array, places: Array, used: Array, adds: bool, codes: Array
 ) -> None:
-    """Look up strings in a hash table, and write the integer code of each to `codes`.
+    """Look up strings in a hash table, and write the integer id (the *code*) of each to `codes`.
 
     String i is ``data[offsets[i]:offsets[i + 1]]``. A new string gets the next code if `adds` is set, and otherwise -1.
-    `slots` is the table, `arena` holds the known strings, and `places` has each code's position in it. They must have
-    room for all strings. `used` has the number of codes and that of the arena's words.
+    `slots` is the table, the buffer `arena` holds the known strings, and `places` has each code's position in it. They
+    must have room for all strings. `used` has the number of codes and that of the arena's words.
 
     `data` has at least eight bytes. No array is passed to a helper, since counting its references would take longer
     than the search.
@@ -105,8 +105,8 @@ def _big_endian(word: Any) -> Any:
 def _load_keys(arena: Array, places: Array, keys: Array, low: int, high: int, depth: int) -> None:
     """Write eight bytes of each string to `keys` as an integer to sort by, starting at byte ``8 * depth``.
 
-    The strings are those at ``places[low:high]`` in `arena`. If all have ended, they differ only in how many zeros they
-    end with, so their lengths are the keys.
+    The strings are those at ``places[low:high]`` in the string buffer `arena`. If all have ended, they differ only in
+    how many zeros they end with, so their lengths are the keys.
     """
     longest = 0
     for i in range(uint64(low), uint64(high)):
@@ -133,7 +133,7 @@ def _push(waiting: Array, top: int, low: int, high: int, state: int) -> int:
 
 @kernel
 def sort(arena: Array, places: Array) -> None:
-    """Sort `places`, which are the positions of distinct strings in `arena`, by the strings' bytes (a radix sort)."""
+    """Sort `places`, the positions of distinct strings in the buffer `arena`, by the strings' bytes (a radix sort)."""
     keys, spare_keys = np.empty(len(places), np.uint64), np.empty(len(places), np.uint64)
     spare, edges = np.empty(len(places), places.dtype), np.empty(257, np.int64)
     # The stretches that wait lie apart, and have at least two strings. Only the first pages of this are ever touched.
@@ -181,9 +181,10 @@ def sort(arena: Array, places: Array) -> None:
 
 @kernel
 def measure(arena: Array, places: Array, codes: Array, offsets: Array) -> None:
-    """Write the code of each string at `places` in `arena` to `codes`, and their cumulative lengths to `offsets`.
+    """Read the id and the length of some strings from `arena`, the buffer that holds a dictionary's strings.
 
-    `offsets` starts with 0, so it says where each string would start if they were joined end to end.
+    String i is at ``arena[places[i]]``. ``codes[i]`` gets the integer id that the dictionary gave it. `offsets` gets 0
+    and then the cumulative lengths, so it says where each string would start if they were joined end to end.
     """
     offsets[0] = 0
     for i in range(len(places)):

@@ -49,7 +49,7 @@ class Loop:
         return compiled, ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(codes))(compiled.address)
 
     def address(self, *arguments: Any) -> int:
-        """Return where the machine code for arguments of these types starts."""
+        """Return the address of this function's machine code, as compiled for arguments of these types."""
         return int(self._for(arguments)[0].address)
 
     def __call__(self, *arguments: Any) -> None:
@@ -57,7 +57,7 @@ class Loop:
 
 
 def summing_loop(function: Callable[..., None]) -> Loop:
-    """Make a loop whose floats may be added up in any order. Infinities and NaN keep their meaning."""
+    """Make a compiled loop of `function` that may add up floats in any order. Infinities and NaN keep their meaning."""
     return Loop(function, fastmath={"reassoc", "contract"})
 
 

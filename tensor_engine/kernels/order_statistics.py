@@ -30,7 +30,7 @@ def float_codes(bits: Array, sign: Any, infinity: Any, codes: Array) -> None:
 
 @inline
 def _count_around(codes: Array, pivot: Any) -> tuple[int, int]:
-    """Return how many codes are less than the pivot, and how many are equal to it."""
+    """Return how many of the integers `codes` are less than `pivot`, and how many are equal to it."""
     less = equal = 0
     for i in range(len(codes)):
         less += codes[i] < pivot
@@ -61,7 +61,7 @@ def take_census(edges: Array, codes: Array, counts: Array, fills: Array, greates
 
 @inline
 def _move_forward(codes: Array, bound: Any) -> None:
-    """Move the codes that are at most `bound` to the front, without a branch that depends on them."""
+    """Move the integers in `codes` that are at most `bound` to the front, without a branch that depends on them."""
     front = uint64(0)
     for i in range(len(codes)):
         code = codes[i]

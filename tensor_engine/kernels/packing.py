@@ -136,10 +136,11 @@ def _mask(width: int) -> uint64:
 
 @inline
 def _write_frame(digits: Pointer, count: int, most: int, penalty: int, tally: Pointer, words: Pointer) -> int:
-    """Bit-pack `count` numbers of up to `most` bits as one frame in `words`, and return its length in words.
+    """Bit-pack `count` numbers of up to `most` bits into `words` as one *frame*, and return its length in words.
 
-    The frame's header is already begun, and gets the chosen width and the number of exceptions, which are the numbers
-    that are longer. Each of those counts `penalty` bits beyond its size. `tally` is a work array.
+    A frame is a header and numbers of one width. The header is already begun, and gets the chosen width and the number
+    of exceptions, which are the numbers that are longer. Each of those counts `penalty` bits beyond its size. `tally`
+    is a work array.
     """
     lanes, positions, exceptions = (count + 63) >> 6, retyped(after(tally, 65), uint16), 0
     for i in range(0, count, _STRIDE):
@@ -183,9 +184,9 @@ def pack(
     the bits of floats if `mode` is WHOLE. The start and the size in bytes of each chunk go into a row of three in
     `chunks`.
 
-    `room` is work space for three frames of unsigned numbers of the same size. `words` needs the room of the numbers,
-    and 90 more for each frame. A number that is too long for its frame's width counts `penalty` bits beyond its size,
-    for the time that it takes.
+    `room` is work space for three *frames*, the groups that are packed with one width, of unsigned numbers of the same
+    size. `words` needs the room of the numbers, and 90 more for each frame. A number that is too long for its frame's
+    width counts `penalty` bits beyond its size, for the time that it takes.
     """
     room = aligned(room)
     copy, digits, size = retyped(room, lines), after(room, FRAME + 128), element_bytes(lines)

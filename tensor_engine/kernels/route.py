@@ -63,9 +63,10 @@ def collect(rows: Array, buckets: Array, cursors: Array, out: Array) -> None:
 
 @kernel
 def find_stretches(requests: Array, shift: uint64, starts: Array) -> int:
-    """Find the runs of `requests` that go to one chunk, which is ``request[0] >> shift``, and return their number.
+    """Find the runs of neighbouring rows in `requests` that ask one chunk for cells, and return their number.
 
-    `starts` gets the row at which each run begins, followed by the number of rows.
+    A row's chunk is ``row[0] >> shift``. `starts` gets the row at which each run begins, followed by the number of
+    rows.
     """
     keys, width, count = requests.reshape(-1), uint64(requests.shape[1]), 1
     starts[0] = 0

@@ -126,7 +126,7 @@ def _grown(array: Array, used: int, length: int) -> Array:
 
 
 class Dictionary:
-    """A dictionary gives each distinct key a code, counting from 0 in order of arrival.
+    """A dictionary gives each distinct key an integer *code*, counting from 0 in order of arrival.
 
     `nbytes` is the size that it is expected to reach.
     """
@@ -156,7 +156,7 @@ class Dictionary:
         return codes
 
     def add(self, keys: Keys) -> Array:
-        """Return the code of each key, and give new codes to keys that are not yet known."""
+        """Return the integer id of each key, and give the next free ids to keys that are not yet known."""
         count, words = self._used.tolist()
         if 3 * (maximum := count + keys.length) > 2 * len(self._slots):
             old, self._slots = self._slots, np.zeros(max(2 * maximum, 7 * len(self._slots) // 4), np.uint64)
@@ -167,11 +167,11 @@ class Dictionary:
         return self._encode(keys, True)
 
     def find(self, keys: Keys) -> Array:
-        """Return the code of each key, or -1 for a key that was never added. Several threads may call this at once."""
+        """Return the integer id of each key, or -1 for one never added. Several threads may call this at once."""
         return self._encode(keys, False)
 
     def in_order(self, nbytes: int) -> Iterator[tuple[Array, Keys]]:
-        """Yield pairs of codes and their keys, sorted by key, about `nbytes` at a time.
+        """Yield pairs of integer ids and their keys, sorted by key, about `nbytes` at a time.
 
         The dictionary is unusable afterwards.
         """

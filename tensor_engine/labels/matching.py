@@ -22,7 +22,7 @@ def _leaves(arrays: Arrays) -> Arrays:
 
 
 class Coder:
-    """A coder gives each distinct row of some columns a code, counting from 0. Missing values equal each other."""
+    """A coder numbers the distinct rows of some columns from 0. Missing values equal each other."""
 
     def __init__(self) -> None:
         self._columns: dict[int, Dictionary] = {}
@@ -52,11 +52,11 @@ class Coder:
         return method(self._rows, Keys.of_words(words))
 
     def add(self, arrays: Arrays) -> Array:
-        """Return the code of each row, and give new codes to rows that are not yet known."""
+        """Return the integer id of each row of `arrays`, and give the next free ids to rows not yet known."""
         return self._codes(arrays, Dictionary.add)
 
     def find(self, arrays: Arrays) -> Array:
-        """Return the code of each row, or -1 for a row that was never added."""
+        """Return the integer id of each row of `arrays`, or -1 for a row that was never added."""
         return self._codes(arrays, Dictionary.find)
 
 
@@ -78,7 +78,7 @@ def alike(tables: Sequence[LabelTable], dim: str) -> list[LabelTable]:
 
 
 def hits(coder: Coder, table: LabelTable, memory: int) -> Iterator[tuple[Array, Array]]:
-    """Yield the positions in `table` of the labels that the coder knows, with their codes, a stretch at a time."""
+    """Yield, in batches, the positions in `table` of the labels that `coder` has numbered, and their numbers in it."""
     for start, arrays in table.stretches(memory):
         codes = coder.find(arrays)
         yield start + (rows := np.flatnonzero(codes >= 0)), codes[rows]

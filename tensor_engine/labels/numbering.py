@@ -93,7 +93,7 @@ def _segments(keys: Keys, before: bytes, nbytes: int) -> tuple[Array, list[bytes
 
 
 class LabelRun(NamedTuple):
-    """A run holds the distinct labels that one `Dictionary` collected, sorted, and the code that each had in it."""
+    """A run holds the distinct labels that one `Dictionary` collected, sorted, and the integer id of each in it."""
 
     stretches: list[_Stretch]
     codes: list[KeptBytes]
@@ -112,7 +112,7 @@ class LabelRun(NamedTuple):
         return run
 
     def around(self, low: bytes, high: bytes | None) -> list[_Stretch]:
-        """Return the stretches and segments that may hold keys from `low` up to `high`, without reading them."""
+        """Return the stored pieces of these sorted labels that may hold those from `low` up to `high`, unread."""
         start = max(0, bisect.bisect(self.stretches, low, key=lambda each: each.separators[0]) - 1)
         return [each.around(low, high) for each in self.stretches[start:] if high is None or each.separators[0] < high]
 
@@ -187,7 +187,7 @@ class Positions(NamedTuple):
     number: int
 
     def load(self) -> Array:
-        """Return an array with the position on the axis of each code of the run."""
+        """Return an array that maps each label's temporary integer code to its position on the axis."""
 
         def numbers(file: KeptBytes) -> Array:
             return np.frombuffer(file.read(), np.int32)

@@ -113,7 +113,7 @@ def read_checked(storage: Storage, name: str, expected: int, start: int = 0, len
 
 
 class Piece(LabelTable):
-    """A piece holds the rows of one file, whose bytes `fetch` returns.
+    """A piece holds the labels or annotations that one file has for an axis. `fetch` returns the file's bytes.
 
     The file may lack the last columns of the table, which are then read as missing values.
     """
@@ -147,12 +147,12 @@ class Piece(LabelTable):
 
 
 def of_pieces(columns: Sequence[Column], pieces: Sequence[LabelTable]) -> ChainedTable:
-    """Return one table of the rows of all the pieces."""
+    """Return one table of labels that has the rows of all the smaller tables `pieces`, in order."""
     return ChainedTable(columns, pieces, [range(len(columns))] * len(pieces))
 
 
 class _SpilledPiece:
-    """This callable reads the bytes of a piece from scratch space.
+    """This callable reads the bytes of one file of an axis's labels from scratch space.
 
     The scratch space stays while the object is referenced. Once it has been pickled, it stays until the engine closes.
     """
@@ -206,7 +206,7 @@ def keep_rows(task: Task, area: ScratchDir, columns: Sequence[Column], stretches
 
 
 def kept_table(engine: Engine, area: ScratchDir, columns: Sequence[Column], pieces: Sequence[LabelTable]) -> LabelTable:
-    """Return a table of pieces from `keep_rows`. The scratch space `area` stays as long as the table is referenced."""
+    """Join the small tables of labels that `keep_rows` made into one, which keeps the scratch space `area` alive."""
     for piece in pieces:
         if isinstance(piece, Piece) and isinstance(piece.fetch, _SpilledPiece):
             piece.fetch.owners = engine, area

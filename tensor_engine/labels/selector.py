@@ -76,7 +76,7 @@ class Selector:
         )
 
     def _where(self, test: Callable[[Any], Any]) -> Array:
-        """Return the positions of the rows that pass `test`, which maps a stretch's Arrow arrays to a mask."""
+        """Return the positions of the labels that pass `test`, which maps a batch of Arrow arrays to a mask."""
         found, count = [np.empty(0, np.int64)], 0
         for start, arrays in self._table.stretches(self._memory):
             found.append(start + np.flatnonzero(pd.array(test(arrays), "boolean").to_numpy(bool, na_value=False)))

@@ -156,7 +156,8 @@ _EXTREMES: dict[np.ufunc, tuple[bool, bool]] = {
 class UfuncAggregator(Aggregator):
     """An aggregator whose partial results are merged column by column, each with a ufunc such as `np.add`.
 
-    A subclass needs only `lift` and `finish`. A column that is added must be of int64, float64 or complex128.
+    A subclass needs only `lift`, which makes a partial result of each value, and `finish`. A column that is added must
+    be of int64, float64 or complex128.
     """
 
     def __init__(self, dtype: np.dtype[Any], columns: Sequence[Column]) -> None:

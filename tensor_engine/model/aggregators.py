@@ -326,7 +326,7 @@ def _beats(ufunc: np.ufunc, values: Any, others: Any) -> Array:
 
 
 class Position(Aggregator):
-    """Computes argmin or argmax. `lift` takes a second column of indices, which must ascend within each result."""
+    """Computes argmin or argmax. The values come with a column of indices, which must ascend within each result."""
 
     def __init__(self, ufunc: np.ufunc, dtype: np.dtype[Any], cells: ReducedCells) -> None:
         self._ufunc, self._cells, self.dtype = ufunc, cells, dtype

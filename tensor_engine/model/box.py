@@ -62,7 +62,7 @@ class Box:
         return cls(space, [range(size) for size in space.shape])
 
     def rank(self, key: int | None) -> int:
-        """Return how many of the box's cells come before a key of the space. None stands for the end."""
+        """Return how many of the selected cells come before `key`, a key of the whole tensor. None means the end."""
         if key is None or key >= self.space.cells:
             return self.inner.cells
         if self.is_stretch:
@@ -134,7 +134,7 @@ class _Cut:
         return within(indices, self._span) if self.lookup is None else look_up(self.lookup, indices) >= 0
 
     def places(self, indices: Array) -> Array:
-        """Return the place in the span of each int64 index. All indices must be in the span."""
+        """Return the position of each int64 index among the selected indices, `span`, which must hold them all."""
         if self.lookup is not None:
             return look_up(self.lookup, indices)
         if not isinstance(self._span, range):

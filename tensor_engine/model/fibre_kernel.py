@@ -18,7 +18,10 @@ from tensor_engine.model.space import KeySpace
 
 
 class Fibres(NamedTuple):
-    """Sorted entries of `space`, divided into fibres. Fibre i has those from ``edges[i]`` to ``edges[i + 1]``."""
+    """Sorted entries of `space`, divided into *fibres*, the rows of cells along its last axes.
+
+    Fibre i has the entries from ``edges[i]`` to ``edges[i + 1]``.
+    """
 
     space: KeySpace
     block: Block
@@ -32,7 +35,7 @@ class Fibres(NamedTuple):
         return fibre_indices(self.space, self.block.keys, self.edges)
 
     def for_entries(self, of_fibres: Array) -> Array:
-        """Repeat each fibre's value once for each of the fibre's entries."""
+        """Repeat each element of `of_fibres`, which has one for each row (*fibre*), once for each entry of that row."""
         return of_fibres.repeat(np.diff(self.edges), axis=0)
 
     def rows(self, results: Array) -> Block:
@@ -102,7 +105,7 @@ class FibreKernel(ABC):
 
     @property
     def result_shape(self) -> tuple[int, ...]:
-        """The shape of one fibre of the result."""
+        """The shape of the result that the operation makes of one fibre, such as one row of a matrix."""
         return self.shape
 
     @property
@@ -117,7 +120,7 @@ class FibreKernel(ABC):
 
     @property
     def fibre_bytes(self) -> int:
-        """The memory that the kernel takes for each fibre of a batch."""
+        """The bytes that the operation takes for each fibre, such as a row of a matrix, in a batch."""
         return 32
 
     @property
@@ -127,7 +130,7 @@ class FibreKernel(ABC):
 
     @property
     def held(self) -> int:
-        """The most entries of one fibre that the kernel needs at once."""
+        """The most entries of one fibre, such as a row of a matrix, that the operation needs in memory at once."""
         return math.prod(self.shape)
 
 

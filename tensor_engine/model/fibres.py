@@ -16,7 +16,7 @@ _best = LazyModule("tensor_engine.kernels.best")
 
 
 def fibre_edges(space: KeySpace, keys: Array) -> Array:
-    """Return the position in the sorted `keys` at which each fibre starts, followed by the number of keys."""
+    """Return where each row along the last axis starts in the sorted `keys`, followed by the number of keys."""
     if space.words > 1:
         return stretches(Projection(space, range(space.ndim - 1)).keys(keys))[1]
     edges = np.empty(len(keys) + 1, np.int64)  # Only the filled front becomes resident.

@@ -10,7 +10,7 @@ from tensor_engine.kernels import Array
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """Ascending positions that can be indexed and searched like an int64 array, but take only 16 bytes for each run.
+    """Ascending positions that act like an int64 array, but take only 16 bytes for each run of consecutive ones.
 
     This suits all but a few positions of a long axis, such as those left after a label is dropped.
     """
@@ -35,7 +35,7 @@ class Runs:
         return self.starts[run] + (key - self.offsets[run])
 
     def searchsorted(self, positions: Any) -> Any:
-        """Return how many of the runs' positions are smaller than each of the given ones."""
+        """Return how many of the positions that this object holds are smaller than each of the given ones."""
         run = np.maximum(self.starts.searchsorted(positions, "right") - 1, 0)
         return np.minimum(self.offsets[run] + np.maximum(positions - self.starts[run], 0), self.offsets[run + 1])
 

@@ -128,7 +128,7 @@ class Tile(NDArrayOperatorsMixin):
         return self
 
     def select(self, tiles: Sequence[Any]) -> list[Any]:
-        """Return `tiles` with only the entries at which this boolean tile is true."""
+        """Return the columns `tiles` with only the entries at which this boolean column is true, as recorded steps."""
         count = np.zeros(1, np.int64)
         kept = [self.program.new_tile(tile.dtype, count) for tile in tiles]
         for tile, out in zip(tiles, kept, strict=True):
@@ -201,20 +201,20 @@ def is_constant(column: Any) -> bool:
 
 
 def as_bits(column: Any) -> Array:
-    """Return the memory of a tile or an array as unsigned integers, so that one loop moves all values of a size."""
+    """View an array, or a `Tile` that stands for one, as unsigned integers, so that one loop serves each item size."""
     array: Array = column.memory if isinstance(column, Tile) else column
     return array.view(f"u{array.itemsize}")
 
 
 def for_loop(column: Any) -> Any:
-    """Return a tile as it is, and an array as a loop needs it: contiguous and aligned."""
+    """Return an array contiguous and aligned, as a compiled loop needs it. A placeholder `Tile` is left as it is."""
     if isinstance(column, Tile) or (column.flags.c_contiguous and column.flags.aligned):
         return column
     return column.copy()
 
 
 def new_column(like: Any, dtype: Any) -> Any:
-    """Return an empty tile or vector with as many entries as `like` has."""
+    """Return an empty vector as long as `like`, or a new `Tile` if `like` is such a placeholder for a column."""
     return like.program.new_tile(dtype, like.count) if isinstance(like, Tile) else np.empty(len(like), dtype)
 
 
@@ -230,6 +230,6 @@ def run_loop(loop: Any, like: Any, *arguments: Any) -> None:
 
 
 def filled_by(loop: Callable[..., None], like: Any, dtype: Any, *arguments: Any) -> Any:
-    """Return a new column as long as `like`, filled by `loop`, which gets the column as its last argument."""
+    """Return a new column as long as `like`, filled by the compiled `loop`, which gets it as its last argument."""
     run_loop(loop, like, *arguments, result := new_column(like, dtype))
     return result

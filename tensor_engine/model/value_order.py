@@ -44,7 +44,7 @@ def order_codes(values: Array) -> Array:
 
 
 def coded_values(codes: Array, dtype: np.dtype[Any]) -> Array:
-    """Return the values of type `dtype` that have the given order codes. This undoes `order_codes`."""
+    """Return the values of type `dtype` that the order-preserving integers `codes` stand for, undoing `order_codes`."""
     coded = _coded_type(dtype)
     sign = codes.dtype.type(2 ** (8 * coded.itemsize - 1) * (coded.kind != "u"))
     bits = np.where(codes < sign, (sign - codes) | sign, codes - sign) if coded.kind == "f" else codes ^ sign
@@ -78,7 +78,7 @@ class Values(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ValueKernel(FibreKernel):
-    """A kernel that depends on the order of a fibre's values, and not on their positions."""
+    """An operation, such as a quantile, that depends on the order of a fibre's values and not on their positions."""
 
     #: If the kernel takes tallies, this is the shape of the fibres that they were made from. `shape` is then that of
     #: their codes.

@@ -511,7 +511,7 @@ class RouteRows(Stage):
 
 @dataclass(eq=False)
 class Attach(Action):
-    """Reads a table again, and sets the values from a RouteRows stage beside its rows."""
+    """Reads a table again, and adds as columns the values that a `RouteRows` stage read from a grid for its rows."""
 
     arrow_schema: Any
     unit = "rows"

@@ -20,7 +20,7 @@ _CACHE_BYTES = 2**22
 
 
 def share_read(box: Box, entries: float) -> float:
-    """Return the fraction of a sorted tensor that must be read to find the entries in `box`.
+    """Return the fraction of a sorted tensor that must be read to find the entries in the selection of cells `box`.
 
     `entries` is the number of entries in the whole tensor.
     """

@@ -8,7 +8,7 @@ from tensor_engine.runtime import BudgetShare, Lifetime, MinMemory, Scheduler, T
 
 
 def accumulator_bytes(cells: int, aggregator: Aggregator) -> int:
-    """Return the memory of an array of accumulators for `cells` keys, including a flag for each."""
+    """Return the memory of an array with a partial result of `aggregator`, and a flag, for each of `cells` keys."""
     return cells * (1 + sum(field.nbytes for field in aggregator.fields))
 
 
@@ -40,5 +40,5 @@ class Limits:
 
     @property
     def accumulable(self) -> int:
-        """The most memory that one task's accumulators may take. A task that takes this much runs alone."""
+        """The most memory that one task's arrays of running totals may take. A task that takes this much runs alone."""
         return max(0, self.pool - self.reserved) + TaskShare.COLLECTED.of(self.memory)

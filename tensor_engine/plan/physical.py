@@ -94,7 +94,7 @@ def _loaded(stage: Operator) -> int:
 class Plan:
     """A physical plan, as passes in the order in which they run.
 
-    `roots` are its last stages: either one that a sink runs, or spools that become tensors.
+    `roots` are its last stages: either one that a sink runs, or ones that store entries which become tensors.
     """
 
     def __init__(self, context: Lowering, roots: Sequence[Operator], watches: Sequence[Watch] = ()) -> None:

@@ -284,7 +284,10 @@ class Job:
         return task
 
     def hold(self, nbytes: int, lifetime: Lifetime) -> Reservation | None:
-        """Return a reservation for the driver to keep `nbytes` in memory, or None if there is no room."""
+        """Reserve `nbytes` of the budget for data that the driver keeps, and return the reservation.
+
+        Return None if there is no room.
+        """
         return self._task(Buffers()).hold(nbytes, lifetime)
 
     def near_scratch(self, phase: str, function: Callable[[Task, Item], Result], items: Iterable[Item]) -> list[Result]:

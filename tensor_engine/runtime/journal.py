@@ -47,7 +47,7 @@ _finished = 0  # This counts the journals of this process that have finished cle
 
 @dataclass(eq=False)
 class Work:
-    """The folder that holds the records and files of one piece of work."""
+    """The folder that holds the saved results and files of one piece of work, from which a program can resume."""
 
     records: Records
     #: This is true once the present run has finished this work.
@@ -88,7 +88,7 @@ class Journal:
         self.was_interrupted = False
 
     def _dead_runs(self) -> Iterator[str]:
-        """Yield the folders of the runs whose process has died, the newest first.
+        """Yield the folders that earlier runs of a program left when their process died, the newest first.
 
         Records are pickles, so only this user's runs are ever read.
         """

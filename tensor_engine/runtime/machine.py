@@ -70,7 +70,8 @@ def return_freed_memory() -> None:
 def expect_temporaries(nbytes: int) -> None:
     """Make glibc keep up to twice `nbytes` of a thread's freed memory, so that each batch does not fault in new pages.
 
-    glibc does that once it has seen a block of this size freed. The block is never touched, so it is never resident.
+    `nbytes` is capped at 16 MiB. glibc keeps such memory once it has seen a block of this size freed. The block is
+    never touched, so it is never resident.
     """
     np.empty(min(nbytes, _MMAP_THRESHOLDS[1] // 2), np.uint8)
 

@@ -15,12 +15,12 @@ class Share(Fraction):
         self._terms = numerator, denominator  # Fraction's own properties are slow, and a plan asks for many shares.
 
     def of(self, memory: int) -> int:
-        """Return the bytes of this share of `memory`."""
+        """Return this fraction of `memory`, in bytes."""
         return memory * self._terms[0] // self._terms[1]
 
 
 class BudgetShare:
-    """Shares of the whole budget."""
+    """Fractions of the whole memory budget."""
 
     #: All running tasks together get this, in equal amounts.
     TASKS = Share(1, 2)
@@ -53,7 +53,7 @@ class BudgetShare:
 
 
 class TaskShare:
-    """Shares of the working memory of one task."""
+    """Fractions of the working memory of one task."""
 
     #: This is for the entries that are worked on at once, with their temporaries.
     BATCH = Share(1, 8)
@@ -101,7 +101,7 @@ class TaskShare:
 
 
 class DriverShare:
-    """Shares of the whole budget for work in the caller's thread."""
+    """Fractions of the whole memory budget, for work in the caller's thread."""
 
     #: This is for data in flight, such as a stretch of labels, a line of text or an array of indices.
     BLOCK = Share(1, 16)
@@ -136,7 +136,7 @@ class DriverShare:
 
 
 class RoomShare:
-    """Shares of the room that is free at the moment."""
+    """Fractions of the part of the memory budget that is free at the moment."""
 
     #: This is for input that is parsed or coded once and then read again. Larger input goes to scratch from the start.
     INPUT = Share(1, 2)

@@ -50,7 +50,7 @@ class FlatFile:
 
 
 def raw_bytes(source: Source, dtype: np.dtype[Any], engine: Engine) -> Iterator[Array]:
-    """Yield the bytes of a source's values, converted to `dtype`, in row-major order and a slab at a time."""
+    """Yield the bytes of a source's values, converted to `dtype`, in row-major order and in pieces that fit memory."""
     widening = max(1, dtype.itemsize // source.dtype.itemsize)
     layer = [chunking.size if axis else chunking.longest for axis, chunking in enumerate(source.grid)]
     wanted = 0 if source.resident else math.prod(layer) * source.stored_dtype.itemsize

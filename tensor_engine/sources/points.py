@@ -149,7 +149,8 @@ def _flat_from(out: Array, target: Array, dtype: np.dtype[Any]) -> Array:
 class Picker:
     """Reads the values of a selection at points, for one task.
 
-    It keeps the latest chunk in memory, or with `keep_slab` all the chunks of the latest slab.
+    It keeps the latest chunk in memory, or with `keep_slab` all the chunks that sorted points may still come back to (a
+    *slab*).
     """
 
     def __init__(self, selection: Selection, read: ChunkReader, task: Task | None, keep_slab: bool = False) -> None:

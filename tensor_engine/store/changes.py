@@ -90,7 +90,7 @@ def _look_up(whole: Scan, task: Task, blocks: Iterator[Block]) -> Iterator[Block
 
 
 def _kept_layers(layers: Sequence[Layer], count: int) -> int:
-    """Return how many of the lowest layers stay as they are when `count` entries are added.
+    """Return how many of a store's oldest layers, its sorted lists of entries, stay when `count` entries are added.
 
     Each must hold more entries than all the layers above it together. So there are at most log2(entries) layers, and an
     entry is rewritten at most that many times.
@@ -104,13 +104,13 @@ def _kept_layers(layers: Sequence[Layer], count: int) -> int:
 
 
 def _is_apart(layers: Sequence[Layer], batch: BlockList, space: KeySpace) -> bool:
-    """Return whether the key range of the batch overlaps that of no layer."""
+    """Return whether the key range of the new entries `batch` overlaps no stored list of entries in `layers`."""
     first, last = list(space.point(batch.first)), list(space.point(batch.last))
     return all(layer.last < first or last < layer.first for layer in layers)
 
 
 def _outside(space: KeySpace, box: Mapping[int, Span], task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    """Yield the entries of `blocks` that lie outside `box`."""
+    """Yield the entries of `blocks` that lie outside `box`, which has the selected positions on some axes."""
     test = partial(outside_box, box)
     return (filtered(space, test, block) for block in batches(blocks, task.batch(16 * space.ndim + 48)))
 
@@ -121,7 +121,7 @@ def _unmoved(span: Span) -> int:
 
 
 class _Writer:
-    """Applies a `Change` to the layers of the version `base`, and writes the new layer."""
+    """Applies a `Change` to the stored version `base`, and writes the new sorted list of entries (*layer*)."""
 
     def __init__(self, job: Job, base: Snapshot, change: Change) -> None:
         self._job, self._base, self._change, self._space = job, base, change, change.space
@@ -136,7 +136,10 @@ class _Writer:
             self._layers += [layer] if left is None else left
 
     def _from_row(self, layer: Layer, row: int) -> Layer:
-        """Return a layer without its entries before a position of the first axis. One part is read to count them."""
+        """Return a stored list of entries, `layer`, without those before `row` on the first axis.
+
+        One of its parts is read to count them.
+        """
         space, entries = KeySpace(layer.shape), self._base.block_list(layer)
         low = space.offset([row, *[0] * (space.ndim - 1)])
         cut_part, *whole = entries.narrow(low, None).parts

@@ -38,7 +38,8 @@ SETTLE: dict[str, Any] = {
 def _settled_values(base: Block, uppers: Block, ways: Sequence[str]) -> Block:
     """Return one entry for each key of `uppers`, with its values in `base` and in the upper layers combined.
 
-    `uppers` is sorted, and its second column holds each entry's layer. `ways` has the name of each layer's rule.
+    A layer is one of a stored tensor's sorted lists of entries, and `base` is from the oldest. `uppers` is sorted, and
+    its second column holds each entry's layer. `ways` has the name of each layer's rule.
     """
     keys, dtype = drop_repeats(uppers.keys.copy()), base.values.dtype
     positions, present = locate(base.keys, keys)
@@ -54,7 +55,10 @@ def _settled_values(base: Block, uppers: Block, ways: Sequence[str]) -> Block:
 
 
 def _stacked(found: Sequence[tuple[int, Block]]) -> Block:
-    """Merge blocks, given in the order of their layers, into one sorted block with an added column of layer numbers."""
+    """Merge blocks from a stored tensor's lists of entries (*layers*), oldest first, into one sorted block.
+
+    An added column has each entry's layer number.
+    """
     both = concatenate([Block(*block.arrays, np.full(len(block), layer, np.int16)) for layer, block in found])
     if found[0][0] == found[-1][0]:
         return both
@@ -63,7 +67,7 @@ def _stacked(found: Sequence[tuple[int, Block]]) -> Block:
 
 
 def _fold(base: Block, uppers: Block, ways: Sequence[str], are_distinct: bool) -> Block:
-    """Merge the entries of the upper layers into a block of the lowest layer, combining the values of equal keys.
+    """Merge the newer entries `uppers` into `base`, a block of a store's oldest layer, combining equal keys' values.
 
     `are_distinct` says that no key occurs twice in `uppers`. Most keys are in one layer only, and `base`, which is the
     largest, is then copied only once.

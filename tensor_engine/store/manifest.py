@@ -132,7 +132,7 @@ class Manifest:
 
     @property
     def all_layers(self) -> list[Layer]:
-        """Return the layers, followed by their copies in the other orders."""
+        """Return the version's sorted lists of entries (*layers*), followed by their copies in other axis orders."""
         return [*self.layers, *(layer for order in self.orders for layer in order.layers)]
 
     @property

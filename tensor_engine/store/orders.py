@@ -69,7 +69,7 @@ def _sum_hashes(space: KeySpace, axes: Sequence[int], task: Task, partition: Blo
 
 
 def _layer_checksum(job: Job, snapshot: Snapshot, layer: Layer, axes: Sequence[int]) -> int:
-    """Return a checksum of a layer's entries that does not depend on their order."""
+    """Return a checksum of the stored list of entries `layer` that does not depend on their order."""
     entries = surveyed(job, snapshot.block_list(layer))
     partitions = cut(entries, partition_size(job, entries.count, LONGEST_SCAN))
     summing = partial(_sum_hashes, KeySpace(layer.shape), axes)
@@ -77,7 +77,10 @@ def _layer_checksum(job: Job, snapshot: Snapshot, layer: Layer, axes: Sequence[i
 
 
 class OrderCheck:
-    """Compares the orders of versions with their layers. A layer or a copy that several versions use is read once."""
+    """Checks that the copies which a store keeps in other axis orders have the same entries as their originals.
+
+    A list of entries that several versions use is read once.
+    """
 
     def __init__(self, job: Job) -> None:
         self._job = job

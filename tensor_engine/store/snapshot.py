@@ -101,7 +101,7 @@ class _StoredLayers(TensorData):
         return self.space if tuple(layer.shape) == self.space.shape else KeySpace(layer.shape)
 
     def block_list(self, layer: Layer) -> BlockList:
-        """Return the entries of a layer, with keys that are made for the layer's own shape."""
+        """Return the stored list of entries `layer`, with keys for the shape that it was written with."""
         if layer.file not in self._lists:
             storage = self.store.storage
             layout = PartLayout(Schema.of(KeySpace(layer.shape), Field(self.dtype)), layer.format)
@@ -175,7 +175,10 @@ class Snapshot(_StoredLayers):
         return found
 
     def count(self, job: Job) -> int:
-        """Count the entries. Of the lowest layer, only the blocks in which other layers have keys are read."""
+        """Count the entries of this version, where a key may be in several of its sorted lists (*layers*).
+
+        Of the oldest layer, only the blocks in which other layers have keys are read.
+        """
         self.check_readable(job)
         (_, base), *stack = self.stack(self.manifest.layers, self.space)
         new = Against(Layered(self.schema, stack), base, _absent)

@@ -161,7 +161,10 @@ class Draft:
     def write_orders(
         self, orders: Orders, layers: Sequence[Layer], fill: np.generic, base: Snapshot | None = None
     ) -> list[Order]:
-        """Write a copy of each layer for each order, reusing the copies that the previous version `base` has."""
+        """Write a copy of each list of entries in `layers` sorted in each of the axis `orders`.
+
+        The copies that the previous version `base` has are reused.
+        """
         copies = {
             (layer.identity, *leading(order.axes, len(layer.shape))): copy
             for order in (base.manifest.orders if base else ())

@@ -27,7 +27,7 @@ def with_axes(t: TensorT, axes: Sequence[Axis]) -> TensorT:
 def _to_relocate(t: TensorT, numbering: Mapping[int, Array], shape: Sequence[int]) -> Node:
     """Return the node of `t` from which to move its entries to the positions that `numbering` gives them in `shape`.
 
-    If that adds positions, they need a single fill value, so this is the plain node. Otherwise it may be deferred.
+    If that adds positions, they need a single fill value, so the node has one. Otherwise its unstored cells may differ.
     """
     is_full = all(np.count_nonzero(numbers >= 0) == shape[axis] for axis, numbers in numbering.items())
     return t._lazy if is_full else t._node

@@ -52,14 +52,18 @@ class TensorCore:
 
     @property
     def _node(self) -> Node:
-        """The tensor's plan as a node in which all unstored cells have one fill value.
+        """The tensor's plan, as a node in which all unstored cells have one fill value.
 
-        If those cells follow broadcast operands, the first use computes the operands.
+        After an operation such as ``t - t.mean(axis=0)``, the unstored cells differ by column. The first use then
+        computes the means, takes the commonest unstored value as the fill value, and plans the other cells as entries.
         """
         return self._plain or self._node_under(None)
 
     def _node_under(self, engine: Engine | None) -> Node:
-        """Return the tensor's plan as a node with one fill value, computing any broadcast operands under `engine`."""
+        """Return the tensor's plan as a node in which all unstored cells have one fill value.
+
+        If they differ, as in ``t - t.mean(axis=0)``, operands such as those means are first computed with `engine`.
+        """
         if self._plain and (self._under(engine) is self._engine or not self._lazy.is_deferred):
             return self._plain
         # Another engine may round the operands differently, so the fill value is chosen only once.
@@ -77,7 +81,10 @@ class TensorCore:
         return node
 
     def _zero_filled(self, engine: Engine | None = None) -> Self:
-        """Return an equal tensor with a fill value of zero if the unstored cells follow a formula, or else this one."""
+        """Return an equal tensor with a fill value of zero if the unstored cells may differ, or else this one.
+
+        They may differ after an operation such as ``t - t.mean(axis=0)``.
+        """
         if not self._lazy.is_deferred:
             return self
         return self._like(self._node_under(engine) if self._fill == 0 else settled(self._lazy, self._under(engine), 0))
@@ -272,7 +279,10 @@ class TensorCore:
         return as_source(value)
 
     def _lazy_operand(self, value: Any) -> Any:
-        """Convert an operand to a node, a source or a constant, but leave the node of a tensor deferred."""
+        """Convert an operand to a plan node, a dense source or a constant.
+
+        Unlike `_operand`, this does not give a tensor such as ``t - t.mean(axis=0)`` a single fill value first.
+        """
         return value._lazy if isinstance(value, TensorCore) else self._operand(value)
 
     def copy(self) -> Self:

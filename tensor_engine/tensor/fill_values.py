@@ -20,13 +20,19 @@ def refill_advice(fill: Any = 0) -> str:
 
 
 def require_zero_fill(node: Node, work: str) -> None:
-    """Raise if a node's fill value is not zero, unless it is deferred. `work` names the operation in the message."""
+    """Raise if a node's fill value is not zero. `work` names the operation in the message.
+
+    A deferred node, whose unstored cells may differ and which has no fill value yet, passes.
+    """
     if node.fill != 0 and not node.is_deferred:
         raise ValueError(f"{work} needs a fill value of zero, and this tensor's is {node.fill}. {refill_advice()}")
 
 
 def check_fill_of_factor(node: Node, *, is_masked: bool) -> None:
-    """Raise if an operand of a matrix product has a fill value other than zero, unless it is deferred."""
+    """Raise if an operand of a matrix product has a fill value other than zero.
+
+    A deferred node, whose unstored cells may differ and which has no fill value yet, passes.
+    """
     if not node.is_deferred and means_no_value(node.fill):
         raise ValueError(
             f"A product needs a fill value of zero in place of {node.fill}, which stands for no value. "
@@ -37,7 +43,10 @@ def check_fill_of_factor(node: Node, *, is_masked: bool) -> None:
 
 
 def require_finite_fill(node: Node, work: str) -> None:
-    """Raise if a node's fill value is infinite or NaN, unless it is deferred. `work` names the operation."""
+    """Raise if a node's fill value is infinite or NaN. `work` names the operation in the message.
+
+    A deferred node, whose unstored cells may differ and which has no fill value yet, passes.
+    """
     if not (node.is_deferred or np.isfinite(node.fill)):
         raise ValueError(
             f"{work} needs a finite fill value, and this tensor's is {node.fill}, which would spread through the "

@@ -45,7 +45,7 @@ class _Ranges(NamedTuple):
     schema: Any
 
     def group(self, coords: Array) -> tuple[Array, Array]:
-        """Return the order that groups entries by range, and the number of entries in each range."""
+        """Return the order that groups the points `coords` by their range of positions, and the count in each range."""
         ranges = (coords[:, self.axis] // self.length).astype(np.min_scalar_type(self.number))
         return ranges.argsort(kind="stable"), np.bincount(ranges, minlength=self.number)
 

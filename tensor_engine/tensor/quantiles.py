@@ -85,7 +85,10 @@ class QuantileRequest:
         return [*labels.unnamed(self.q.ndim), *others]
 
     def over_groups(self, node: Node, axis: int, codes: Array, sizes: Array, engine: Engine) -> Node:
-        """Return the quantiles of the groups that `codes` puts an axis's positions in. They take that axis's place."""
+        """Return a node of the quantiles of each group of positions on `axis`. The groups take that axis's place.
+
+        `codes` has each position's group number, and `sizes` the number of positions in each group.
+        """
         shape = (*self.q.shape, *node.shape[:axis], len(sizes), *node.shape[axis + 1 :])
         if not math.prod(shape):
             return self._of_nothing(shape)

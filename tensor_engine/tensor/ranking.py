@@ -104,7 +104,9 @@ def rank_test(t: BaseTensor, dim: int | str, by: Any, *, engine: Engine | None =
     -------
     RankTest
         It has the NumPy arrays ``statistic``, ``pvalue`` and ``auc``, and the ``groups`` that their rows stand for.
-        Its ``to_pandas()`` gives them as one table, with a row for each test.
+        ``statistic`` is a z score, not scipy's U, and is positive where the group's values tend to be greater.
+        ``pvalue`` is two-sided, and is not corrected for multiple tests.
+        The result's ``to_pandas()`` gives the arrays as one table, with a row for each test.
 
     Examples
     --------

@@ -77,7 +77,10 @@ class RequestRun:
 
 @dataclass
 class Touched:
-    """The first and the last chunk that is asked for in each bucket. For a dask source, `chunks` lists them all."""
+    """The first and the last chunk that points ask for in each *bucket*, which is a range of a source's chunks.
+
+    For a dask source, `chunks` lists them all.
+    """
 
     lows: Array
     highs: Array
@@ -107,7 +110,7 @@ class RequestRunWriter:
         self.touched = Touched.none(buckets)
 
     def add(self, requests: Array, note: Any) -> None:
-        """Add a batch of requests. `note` comes back with the batch's answers."""
+        """Add a batch of requests for cells. `note` is returned later, together with the cells that answer them."""
         bits, numbers = self._form.place_bits, np.empty(len(requests), _BUCKET)
         base, shift = np.uint64(self._buckets.first << bits), np.uint64(self._buckets.shift + bits)
         _kernels.count_buckets(requests, base, shift, numbers, self._counts)
@@ -142,9 +145,9 @@ class RequestRunWriter:
 
 @dataclass(frozen=True)
 class AnsweredRun:
-    """The answers to the requests that one task wrote together, still grouped by bucket of chunks.
+    """The cells that were read for the requests that one task wrote together, grouped by range of chunks (*bucket*).
 
-    `stretches` hold the answers, and `starts` has the first row of each bucket. `order` records the bucket of each
+    `stretches` hold those answers, and `starts` has the first row of each bucket. `order` records the bucket of each
     request, so that the original order can be restored.
     """
 
@@ -153,7 +156,7 @@ class AnsweredRun:
     stretches: Sequence[KeptBytes]
 
     def batches(self, form: RequestFormat) -> Iterator[tuple[Array, Any]]:
-        """Yield for each batch of requests its answers in the original order, and the note that was added with it."""
+        """Yield for each batch of requests the cells that were read, in the original order, and the batch's note."""
         order, end = np.frombuffer(self.order.read(), np.uint8), int(self.order.edges[1])
         numbers, cursors, first = order[:end].copy().view(_BUCKET), self.starts.copy(), 0
         notes: Iterable[tuple[int, Any]] = pickle.loads(order[end:].tobytes())

@@ -56,7 +56,7 @@ _Answers: TypeAlias = list[tuple[int, KeptBytes]]
 
 
 def batches_per_point(memory: int, formats: Sequence[RequestFormat]) -> int:
-    """Return over how many batches one point's requests must be spread to fit a task with this much `memory`.
+    """Return over how many batches one point's requests for cells must be spread to fit a task's `memory`.
 
     That is more than one only if the point reads a very long row of a source.
     """
@@ -64,19 +64,22 @@ def batches_per_point(memory: int, formats: Sequence[RequestFormat]) -> int:
 
 
 def batch_length(memory: int, formats: Sequence[RequestFormat]) -> int:
-    """Return how many points a task with this much `memory` turns into requests at once."""
+    """Return for how many points at once a task with this much `memory` makes requests for the cells of sources."""
     return max(1, TaskShare.LARGE_BATCH.of(memory) // max(1, sum(form.point_bytes for form in formats)))
 
 
 @dataclass(frozen=True)
 class ReturnedRun:
-    """The answers that the chunks gave to `count` consecutive points, with one `AnsweredRun` per request format."""
+    """The cells that were read from chunks for `count` consecutive points, with an `AnsweredRun` per request format."""
 
     count: int
     answered: Sequence[AnsweredRun]
 
     def batches(self, task: Task, formats: Sequence[RequestFormat]) -> Iterator[tuple[list[Array], Any]]:
-        """Yield for each batch of points a list with its answers in each format, and the note that was sent with it."""
+        """Yield for each batch of points the cells that were read for it in each of `formats`, and its note.
+
+        The note is whatever was sent along with the batch's requests.
+        """
         each = (answered.batches(form) for answered, form in zip(self.answered, formats, strict=True))
         for batch in zip(*each, strict=True):
             task.checkpoint()
@@ -85,7 +88,7 @@ class ReturnedRun:
 
 @dataclass
 class _Level:
-    """The requests of one format, divided into buckets of neighbouring chunks, and later their answers.
+    """The requests for cells in one format, divided into buckets of neighbouring chunks, and later their answers.
 
     `number` is the index of the format. The top level covers all chunks, and a bucket that is too much for one task
     becomes a finer level.
@@ -116,7 +119,7 @@ class _Level:
 
 @dataclass(frozen=True)
 class _Load:
-    """As many requests as a task holds in memory at once, taken from consecutive runs of written requests.
+    """As many requests for cells as a task holds at once, taken from consecutive *runs*, the batches that tasks wrote.
 
     `first` is the number of the first of those runs. `stretches` has their bytes, and `edges` the row at which each
     run's requests start, followed by the total.
@@ -213,7 +216,7 @@ class Exchange:
 
     @property
     def run_length(self) -> int:
-        """The number of points that a partition should have, so that a task can hold all their requests at once."""
+        """The number of points for a partition, so that a task can hold all their requests for cells at once."""
         point_bytes = sum(each.requests_per_point * each.bytes_per_request for each in self._formats)
         fitting = self._room // max(1, point_bytes + self._note_bytes)
         return partition_size(self._job, self._count or 2**62, min(fitting * 7 // 8, _LONGEST_RUN))
@@ -245,12 +248,12 @@ class Exchange:
         return lengths, returned
 
     def _counts(self, level: _Level) -> Array:
-        """Return the number of requests that a level has for each of its buckets of chunks."""
+        """Return how many requests for cells `level` has in each of its buckets, which are ranges of chunks."""
         edges = sum((run.requests.edges for run in level.runs), np.zeros(level.buckets.count + 1, np.int64))
         return np.diff(edges) // self._formats[level.number].request_bytes
 
     def _work(self, level: _Level) -> tuple[Array, Array, Array]:
-        """Return three arrays that estimate the work of answering each of a level's buckets of requests.
+        """Return three arrays that estimate the work of reading the cells asked for in each of `level`'s chunk ranges.
 
         They have the number of requests, the most chunks that those touch, and the time expressed as bytes to read.
         """
@@ -262,7 +265,7 @@ class Exchange:
         return counts, chunks, chunks * float(chunk_bytes) + counts * _REQUEST_COST
 
     def _answer(self, levels: Sequence[_Level]) -> None:
-        """Read the chunks that the levels' requests ask for, and put the answers in each level's `answers`.
+        """Read the cells that the requests in `levels` ask for, and put them in each level's `answers`.
 
         The chunks are read in one phase, so that dask computes what they share only once.
         """
@@ -299,7 +302,7 @@ class Exchange:
             level.orders, level.answers = [], []
 
     def _divide(self, level: _Level, fair: float, leaves: list[Any], finer: list[Any]) -> None:
-        """Divide a level's buckets of requests among tasks, each of which should cost about `fair` bytes of reading.
+        """Divide `level`'s ranges of chunks (*buckets*) among tasks, so that each costs about `fair` bytes of reading.
 
         Each task's range of buckets is appended to `leaves`. A bucket that is too much for one task is split into a
         level of smaller buckets, which is divided in turn and then appended to `finer`.
@@ -331,7 +334,7 @@ class Exchange:
         return max(1, min(self._room // form.bytes_per_request, _LONGEST_RUN))
 
     def _loads(self, level: _Level, start: int, stop: int) -> Iterator[_Load]:
-        """Yield the requests of the buckets from `start` up to `stop`, in portions that each fit in a task's memory."""
+        """Yield the requests for cells in the chunk ranges `start` up to `stop`, in portions that each fit a task."""
         form = self._formats[level.number]
         first, edges, stretches, capacity = 0, [0], list[KeptBytes](), self._capacity(form)
         for number, run in enumerate(level.runs):
@@ -344,7 +347,7 @@ class Exchange:
         yield _Load(first, np.array(edges), stretches)
 
     def _split(self, level: _Level, bucket: int) -> tuple[_Level, list[tuple[int, Array]]]:
-        """Divide the requests of a bucket that is too much for one task among new buckets of fewer chunks each.
+        """Divide the requests for cells in a range of chunks (*bucket*) that is too much for a task among smaller ones.
 
         Tasks rewrite the requests in portions that fit in memory. Return the new buckets as a level, and a pair for
         each portion that is needed to put its answers back: the number of the first of ``level.runs`` that it was taken

@@ -23,7 +23,7 @@ def _number(start: int, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
 
 
 def numbered(points: Flow) -> Flow:
-    """Return a flow with row numbers as keys and the points as values. The partitions must have exact counts."""
+    """Return the entries `points` with row numbers as keys and the points as values. Their counts must be exact."""
 
     def partitions(length: int) -> Iterator[Blocks]:
         start = 0

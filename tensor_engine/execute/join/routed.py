@@ -21,7 +21,7 @@ from tensor_engine.store import Blocks, Scan, cut
 
 @dataclass(frozen=True)
 class _Note:
-    """What must be remembered about a batch of points to put its values together from the answers."""
+    """What must be remembered about a batch of points to put its values together from the cells that chunks return."""
 
     count: int
     owners: Sequence[Array]

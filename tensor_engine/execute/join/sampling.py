@@ -60,9 +60,10 @@ class _Sampler:
         return count, requests, (count, notes)
 
     def columns(self, footprints: Sequence[Footprint], answers: Sequence[Array], note: Any) -> list[Any]:
-        """Turn the answers for a batch of table rows into columns, using the `note` that `ask` made for that batch.
+        """Turn the cells that were read from a grid for a batch of table rows, the `answers`, into columns.
 
-        Return a mask of the rows that are inside the grid, followed by the columns of the variables.
+        `note` is what `ask` made for that batch. Return a mask of the rows that are inside the grid, followed by the
+        columns of the variables.
         """
         (count, notes), columns = note, {}
         is_inside = np.ones(count, bool)

@@ -60,9 +60,9 @@ class Merged(Interleaved):
             del blocks, moved
 
     def _sorted(self, block: Block) -> Block:
-        """Return a block of entries from several runs, stably sorted by key. A block of keys alone loses its repeats.
+        """Return a block of entries from several sorted runs, stably sorted by key. Keys alone lose their repeats.
 
-        Runs of accumulators often have dense keys, which suit a counting sort.
+        Runs of partial totals often have dense keys, which suit a counting sort.
         """
         if not block.columns:  # The keys are new. Shrinking them spares whoever holds them a copy.
             block.keys.resize(sort_distinct(block.keys).shape, refcheck=False)

@@ -71,7 +71,7 @@ class _Buffer:
 
 
 class RunWriter:
-    """Collects one task's blocks in a buffer, and writes a run whenever that is full."""
+    """Collects one task's blocks in a buffer, and writes them as one run of an external sort whenever that is full."""
 
     def __init__(self, maker: RunMaker, task: Task, buffer: Any = None, first_target: Target | None = None) -> None:
         self._maker, self._task, self._target = maker, task, first_target or maker.target

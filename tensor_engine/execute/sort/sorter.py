@@ -57,7 +57,7 @@ _DRIVER_BYTES = 2**26  # The driver may use this much for such records under any
 
 
 def _depth(runs: Sequence[BlockList]) -> int:
-    """Return the greatest number of runs whose key ranges include any one key."""
+    """Return the greatest number of the sorted lists `runs` whose key ranges include any one key."""
     ends: list[int] = []
     depth = 0
     for run in sorted(runs, key=attrgetter("first")):
@@ -139,10 +139,10 @@ class Sorter:
         self._plan_blocks(self.run_length)
 
     def _plan_blocks(self, length: int) -> None:
-        """Choose the longest blocks with which one pass can merge all runs, if those have about `length` entries.
+        """Choose the longest blocks with which one pass can merge all sorted runs of about `length` entries each.
 
         A merge holds two blocks of each run: the one that it is in, and the next. So ``2 * fan-in * block bytes <=
-        cursor bytes``, and the fan-in should be the number of runs.
+        merge memory``, and the fan-in should be the number of runs.
         """
         job, count, entry_bytes, cursors = self._job, self._count, self._schema.entry_bytes, self._cursor_bytes
         runs, widest, request = _FAN_IN[0], _FAN_IN[1], job.scheduler.min_read
@@ -179,7 +179,7 @@ class Sorter:
         return self.finish(self._make_runs(partitions, phase))
 
     def finish(self, runs: Iterable[BlockList]) -> Scan:
-        """Merge the runs of `run_maker`, given in the order of the input, and return the sort's result."""
+        """Merge the sorted runs of entries that tasks wrote, given in input order, and return the result as a scan."""
         scan, depth = self.merge(runs)
         self._job.counts["sorts"] += 1
         self._job.counts["merge_passes"] += depth > 1
@@ -203,7 +203,7 @@ class Sorter:
         return surveyed(self._job, runs[0] if len(runs) == 1 else self._merged(runs, depth, is_last=True)), depth
 
     def request_bytes(self, depth: int, is_last: bool) -> int:
-        """Return how many bytes a merge of `depth` runs may read ahead in each, beside the two blocks that it holds.
+        """Return how many bytes a merge of `depth` sorted runs may read ahead in each, beside its two blocks.
 
         The result is 0 if scratch space answers small reads quickly. `is_last` says that this is the sort's final
         merge.
@@ -244,7 +244,7 @@ class Sorter:
         return [max(1, -(-run.free_grain // self.block_length)) for run in runs]
 
     def merge_groups(self, cursors: Sequence[int]) -> list[int]:
-        """Plan a merge pass, and return the number of consecutive runs that each of its merges takes.
+        """Plan a merge pass, and return the number of consecutive sorted runs that each of its merges takes.
 
         `cursors` has the room that each run takes in a merge, where an ordinary run takes 1. Only enough of the first
         runs are merged for one more pass to finish the sort.
@@ -277,7 +277,7 @@ class Sorter:
         return partition_size(self._job, total, max(8 * loaded, 4 * self._capacity))
 
     def _merge_pass(self, runs: list[BlockList]) -> list[BlockList]:
-        """Merge groups of neighbouring runs into longer ones, and return the shorter list of runs that results.
+        """Merge groups of neighbouring sorted runs into longer ones, and return the shorter list that results.
 
         Merging neighbours keeps the sort stable. Merged runs are removed from `runs`, to free them early.
         """

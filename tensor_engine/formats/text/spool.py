@@ -47,9 +47,10 @@ class RowSurvey:
 
 
 def _blocks(task: Task, parser: Parser, span: TextSpan, survey: RowSurvey) -> Iterator[Block]:
-    """Parse a span of text, add its rows to `survey`, and yield them as blocks.
+    """Parse a range of a text's lines, add their count and extent to `survey`, and yield the rows as blocks.
 
-    The columns get the narrowest types that have held all values so far, which makes for few bytes and few changes of
+    To save space, indices get an unsigned type that has held all so far, of at least 32 bits on the first axis and 16
+    on the others. Integer values get the smallest signed type that has, while they fit 32 bits. Other values keep their
     type.
     """
     ndim = len(parser.layout.axes)
@@ -90,7 +91,7 @@ def _spans(job: Job, parser: Parser) -> Iterator[TextSpan]:
 
 
 def _lines(item: tuple[int, Parser, TextSpan]) -> int:
-    """Estimate the number of lines in a span of text."""
+    """Estimate the number of lines in the byte range of a text that `item` names, or return 0 if its end is unknown."""
     _, parser, span = item
     return 0 if span.stop is None else round((span.stop - span.start) / parser.layout.line_bytes)
 

@@ -71,7 +71,7 @@ class Lowering:
     def kept(self, entries: Operator) -> Operator:
         """Return a stage that stores an operator's entries, so that they can be read twice but are computed once.
 
-        That is their sort if the plan has one already, and otherwise a `Spool`.
+        That is their sort if the plan has one already, and otherwise a `Spool`, which writes them as they come.
         """
         return self._sorted.get(entries) or self.spooled(entries)
 
@@ -131,7 +131,7 @@ class Lowering:
         return JoinCosts(sources, tuple(axes))
 
     def accumulator_bytes(self, cells: int, aggregator: Aggregator) -> int | None:
-        """Return the memory of an array of accumulators for `cells` keys, or None if it does not fit."""
+        """Return the memory of an array with a running total for each of `cells` keys, or None if it does not fit."""
         nbytes = accumulator_bytes(cells, aggregator)
         return nbytes if nbytes <= self.limits.accumulable else None
 

@@ -105,7 +105,7 @@ def _scale_rows(semiring: Semiring, targets: Projection, dtype: np.dtype[Any], b
 def lower_row_product(context: Lowering, node: RowProduct, entries: Operator) -> Operator:
     """Return an operator that multiplies a sparse tensor's `entries` by the node's dense operand.
 
-    It goes row by row if the kept axes lead, into an accumulator if the result fits, and otherwise through a sort.
+    It goes row by row if the kept axes lead, into an array of totals if the result fits, and otherwise through a sort.
     """
     space, own, kept, semiring = node.input.space, node.own, node.kept, node.semiring
     aggregator, label = semiring.aggregator(node.dtype, node.width), f"multiply by a dense operand{semiring.remark}"

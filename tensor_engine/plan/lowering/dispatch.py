@@ -110,9 +110,9 @@ def _lower(context: Lowering, node: Node, inputs: Sequence[Operator]) -> Operato
 
 
 def lower(context: Lowering, roots: Sequence[Node]) -> list[Operator]:
-    """Return an operator for each root, with its entries in whatever order costs least.
+    """Turn a logical plan into operators that can run, and return one for each of the nodes `roots`.
 
-    Code that needs them sorted calls `Lowering.in_order`.
+    Its entries come in whatever order costs least. Code that needs them sorted calls `Lowering.in_order`.
     """
     made: dict[Node, Operator] = {}
     for node in walk(roots):

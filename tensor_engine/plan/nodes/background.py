@@ -10,9 +10,9 @@ from tensor_engine.plan.nodes.base import Node
 
 
 class Deferred(Node):
-    """An operation whose best plan depends on the values of broadcast operands.
+    """An operation whose best plan depends on the values of broadcast operands, as in ``t - t.mean(axis=0)``.
 
-    It is never lowered. `tensor/backgrounds/settling.py` calls `operation` and puts other nodes in its place. Until
+    It never runs as it is. `tensor/backgrounds/settling.py` calls `operation` and puts other nodes in its place. Until
     then its `fill` means nothing, and neither does that of any node above it.
     """
 

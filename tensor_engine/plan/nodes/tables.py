@@ -96,7 +96,7 @@ class AttachColumns(Node):
 
 
 class EncodeLabels(Unary):
-    """A table's rows with codes in place of their labels.
+    """A table's rows with integer codes in place of their labels.
 
     The tensor's shape is known only from this result, so the result is the `Input` of a second plan.
     """

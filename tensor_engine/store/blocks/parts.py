@@ -182,7 +182,7 @@ class StoredPart(Part):
         return _Request(first, places, reads)
 
     def _wait_for_chunks(self, request: _Request) -> list[Chunks]:
-        """Wait for a request, and return the chunks of each array once their checksums are checked."""
+        """Wait for the file reads of `request`, check their checksums, and return each array's compressed chunks."""
         files: dict[str, tuple[int, bytes]] = {}
         while request.reads:
             file, (origin, wait) = request.reads.popitem()

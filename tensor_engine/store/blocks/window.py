@@ -51,7 +51,7 @@ class Window(Wrapper):
     def count(self) -> int:
         """Return an upper bound on the number of entries that have to be read, which decides how work is cut.
 
-        The size of the box bounds that number only if nothing outside the box is read.
+        The number of selected cells bounds that number only if nothing outside them is read.
         """
         if len(self._ranges) > 1:
             return min(self._inner.count, sum(high - low for low, high in self._ranges))

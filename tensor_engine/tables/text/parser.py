@@ -49,7 +49,7 @@ class TextSpan:
 
 
 def fed_spans(job: Job, text: Text, layout: TextLayout) -> Iterator[TextSpan]:
-    """Read all rows of a text on the driver, and yield them in spans of about the size that a task can hold."""
+    """Read a whole text on the driver, and yield its lines in batches of about the size that a task can hold."""
     size = chunk_bytes(job.memory)
     chunks = row_chunks(text, layout, size, layout.start)
     while data := list(itertools.islice(chunks, max(1, min(TaskShare.BATCH.of(job.memory), FED_BYTES[1]) // size))):
@@ -90,7 +90,7 @@ class Parser:
         return replace(self, marks=dict(self.marks), height=0)
 
     def spans(self, nbytes: int) -> Iterator[TextSpan]:
-        """Yield spans of about `nbytes` that tasks can read for themselves. A text that is not seekable is one span."""
+        """Yield ranges of lines of about `nbytes` for tasks to read. A text that is not seekable is one range."""
         if not self.text.is_seekable:
             yield TextSpan(self.layout.start)
         elif self.layout.is_line_by_line:

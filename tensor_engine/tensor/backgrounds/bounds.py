@@ -154,8 +154,8 @@ def _interval_of_call(part: Call, given: list[Interval | None]) -> Interval | No
 def regions(formula: Formula, summaries: Mapping[Node, Summary], limit: int) -> Regions | None:
     """Return the range of a formula's values for each combination of the classes of its leaves' values.
 
-    A class is a kind of value, such as zero, positive or NaN, and `summaries` lists those of each leaf. Return None if
-    there are more than `limit` combinations.
+    The leaves are the operands of the elementwise formula. A class is a kind of value, such as zero, positive or NaN,
+    and `summaries` lists those of each leaf. Return None if there are more than `limit` combinations.
     """
     if math.prod(len(summary.intervals) for summary in summaries.values()) > limit:
         return None
@@ -176,6 +176,9 @@ def only_value(found: Regions | None) -> Any:
 
 
 def _bounds(formula: Formula, intervals: Mapping[Node, Interval | None]) -> Interval | None:
-    """Return the bounds of a formula while its leaves are within their intervals, or None if they are not known."""
+    """Return the least and greatest value of an elementwise formula whose operands lie in `intervals`, or None.
+
+    None means that they are not known.
+    """
     with np.errstate(all="ignore"):
         return fold(formula, intervals.__getitem__, _interval_of_call)

@@ -20,14 +20,17 @@ _COMMUTATIVE = np.add, np.multiply, np.maximum, np.minimum, np.logical_and, np.l
 
 
 class Cells(NamedTuple):
-    """All the cells of a tensor. Cells that `entries` does not store follow `background`, or else its fill value."""
+    """All the cells of a tensor: the stored `entries`, and a formula, `background`, for the values of the others.
+
+    Without a formula, the others have the fill value of `entries`.
+    """
 
     entries: Node
     background: Formula | None = None
 
     @property
     def unstored(self) -> Formula:
-        """The formula of the unstored cells. It is a constant if there is no background."""
+        """The formula that gives the values of the unstored cells. It is a constant if they all have the fill value."""
         return constant(self.entries.fill, self.entries.ndim) if self.background is None else self.background
 
 
@@ -115,7 +118,7 @@ def union(nodes: Sequence[Node], engine: Engine) -> Node:
 
 
 def formula_at(pattern: Node, formula: Formula) -> Node:
-    """Return the values of a formula at the entries of a node."""
+    """Return a node that stores the same cells as `pattern`, with the values of the elementwise `formula` there."""
     return at_entries(_second, [pattern, LookedUp(formula)])
 
 

@@ -59,7 +59,7 @@ class Background:
 
     @cached_property
     def commonest(self) -> Any:
-        """The commonest value of the background. Among equally common values it is zero, or else the least."""
+        """The commonest value of the formula for the unstored cells. In a tie it is zero, or else the least."""
         if self.only_value is not None:
             return self.only_value
         values, counts = np.unique(self.sample, return_counts=True)
@@ -84,7 +84,7 @@ class Background:
         return [key for key, bounds in (self._regions or {}).items() if not (bounds and bounds.is_only(fill))]
 
     def count_differing(self, fill: Any) -> int:
-        """Return an upper bound on the number of cells whose background differs from `fill`."""
+        """Return an upper bound on the number of cells where the unstored cells' formula does not give `fill`."""
         if self._regions is None:
             return self._size
         share = sum(map(self._share, self._differing_regions(fill)))
@@ -113,7 +113,10 @@ class Background:
         return broadcast(reduce(both, stored), shape) if stored else all_true(shape, self._engine)
 
     def _differing(self, fill: np.generic) -> tuple[Node, int]:
-        """Return a node of the cells whose background differs from `fill`, and their number, or 0 if it is unknown."""
+        """Return a node of the cells where the unstored cells' formula does not give `fill`, and their number.
+
+        The number is 0 if it is unknown.
+        """
         if isinstance(self.formula, Node):
             [term] = self._operands.compute([refilled(self.formula, fill, self._engine)])
             count = count_of(term, self._engine) if term.nnz is None else term.nnz

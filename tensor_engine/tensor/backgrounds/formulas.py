@@ -43,7 +43,7 @@ def call(function: Callable[..., Any], *arguments: Any) -> Call:
 
 
 def chained(function: Callable[..., Any], formulas: Sequence[Formula]) -> Formula:
-    """Combine several formulas from left to right with a function of two arguments."""
+    """Return the lazy expression that combines `formulas` from left to right with a function of two arguments."""
     return reduce(lambda left, right: call(function, left, right), formulas)
 
 
@@ -60,7 +60,10 @@ def leaves(formula: Formula) -> list[Any]:
 
 
 def fold(formula: Formula, of_leaf: Callable[[Any], _T], of_call: Callable[[Call, list[_T]], _T]) -> _T:
-    """Compute a result for each part of a formula from the leaves up, and return that of the whole formula."""
+    """Compute a result for each part of the expression tree `formula`, from the leaves up, and return the root's.
+
+    `of_leaf` gets an operand. `of_call` gets a function call and the results for its inputs.
+    """
     found: dict[Formula, _T] = {}
     for part in _parts(formula):
         found[part] = of_call(part, [found[each] for each in part.inputs]) if isinstance(part, Call) else of_leaf(part)
@@ -73,7 +76,7 @@ def with_leaves(formula: Formula, change: Callable[[Any], Formula]) -> Formula:
 
 @dataclass(frozen=True)
 class Evaluator:
-    """A formula as a function of NumPy arrays, one for each leaf, which broadcast against each other."""
+    """An elementwise formula as a function of NumPy arrays, one for each operand, which broadcast together."""
 
     #: Each function with the positions of its arguments among the arrays and the earlier results.
     steps: tuple[tuple[Bound, tuple[int, ...]], ...]

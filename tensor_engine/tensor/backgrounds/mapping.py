@@ -54,7 +54,7 @@ def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine
 
 
 def cast(node: Node, dtype: np.dtype[Any], engine: Engine) -> Node:
-    """Return a node, which may be deferred, converted to a type."""
+    """Return a node converted to `dtype`. Its unstored cells may have differing values."""
     if dtype == node.dtype or not node.is_deferred:
         return elementwise.cast(node, dtype)
     return apply(partial(cast_values, dtype), [node], engine)
@@ -165,8 +165,8 @@ def _unchanged(operands: Operands, cells: Cells) -> Cells:
 def with_background(entries: Node, background: Node) -> Node:
     """Return the node of a tensor that has the stored entries of `entries`, and `background` in all other cells.
 
-    `background` broadcasts to the shape of `entries`, and has the same type. The result is deferred, so give it to
-    `_like`, and take `_node` of that tensor if a plain node is needed.
+    `background` broadcasts to the shape of `entries`, and has the same type. The result is deferred, which means that
+    it has no single fill value yet. So give it to `_like`, and take `_node` of that tensor if a plain node is needed.
     """
     assert entries.dtype == background.dtype and broadcast_shapes(entries.shape, background.shape) == entries.shape
     if not entries.space.cells:

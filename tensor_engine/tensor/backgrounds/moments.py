@@ -27,7 +27,7 @@ _TASK_CELLS = 2**23
 
 @dataclass(frozen=True)
 class Grouping:
-    """Says which cells a reduction combines: all those along `axes`, or those in one group of `codes` on one axis."""
+    """Says which cells a reduction combines: all along `axes`, or those on one axis with the same group in `codes`."""
 
     axes: tuple[int, ...]
     #: For each position of the one axis, its group or else -1. There are `count` groups, none of them empty.
@@ -60,7 +60,7 @@ class Grouping:
 
 
 class Moments(NamedTuple):
-    """The sum and the variance of a background, as formulas in the shape of a reduction's result."""
+    """The sum and the variance of the formula for a tensor's unstored cells, in the shape of a reduction's result."""
 
     total: Formula
     #: The variance is None unless it was asked for.
@@ -68,7 +68,7 @@ class Moments(NamedTuple):
 
 
 class NotFiniteError(ArithmeticError):
-    """Some cells of the background are infinite or NaN, so they cannot be subtracted from a sum again."""
+    """The formula for the unstored cells is infinite or NaN somewhere, so it cannot be subtracted from a sum again."""
 
 
 def _are_comparable(peak: float, typical: float, size: float, squares: bool) -> bool:

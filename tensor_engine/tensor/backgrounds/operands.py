@@ -82,7 +82,7 @@ class Operands:
         return with_leaves(formula, self.node_of)
 
     def prepare(self, formulas: Iterable[Formula]) -> None:
-        """Compute the operands of several formulas in one plan."""
+        """Compute in one plan, and cache, the operands that several formulas for unstored cells read."""
         operands = []
         for leaf in (leaf for formula in formulas for leaf in leaves(formula) if isinstance(leaf, Node)):
             while _is_shared(leaf):
@@ -160,7 +160,7 @@ class Operands:
         return Evaluator.of(terms)(*arrays)
 
     def sample(self, terms: Formula) -> Array:
-        """Return all the values of a formula if they are few, and otherwise a fixed random grid of them."""
+        """Return the values of the elementwise formula `terms`: all if they are few, or else a fixed random grid."""
         spans, left, random = list[Span](map(range, terms.shape)), _SAMPLED_CELLS, np.random.default_rng(0)
         for number, axis in enumerate(sorted(range(len(spans)), key=terms.shape.__getitem__)):
             if terms.shape[axis] > (count := round(left ** (1 / (len(spans) - number)))):

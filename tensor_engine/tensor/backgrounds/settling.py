@@ -69,7 +69,8 @@ def cells_of(roots: Sequence[Node], operands: Operands) -> list[Cells]:
 def finished(node: Node, original: Node, operands: Operands) -> Node:
     """Return a copy of `node` that can replace the deferred node `original`, whose history it takes.
 
-    The copy reads the results in the cache `operands` instead of computing them again.
+    A deferred node is one whose unstored cells may differ. The copy reads the results in the cache `operands` instead
+    of computing them again.
     """
     node = copy.copy(operands.replaced(node))
     node.is_settled = True
@@ -91,13 +92,16 @@ def settled(node: Node, engine: Engine, fill: Any = None, *, is_checked: bool = 
 
 
 def refilled_with(node: Node, fill: Any, engine: Engine) -> Node:
-    """Convert a deferred node to an equal node with the fill value `fill`, by storing the cells that differ from it."""
+    """Convert a node whose unstored cells may differ to an equal one that stores the cells which are not `fill`."""
     operands = Operands(engine)
     return finished(Background(cells_of([node], operands)[0], operands).filled(fill), node, operands)
 
 
 def looked_up_at(entries: Node, node: Node, engine: Engine) -> Node:
-    """Return a plain node that has the values of the deferred `node` at least in the cells that `entries` stores."""
+    """Return a node with one fill value that equals `node` at least in the cells that `entries` stores.
+
+    The unstored cells of `node` may have differing values.
+    """
     operands = Operands(engine)
     cells = simplified(cells_of([node], operands)[0], operands)
     if cells.background is None:
