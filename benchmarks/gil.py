@@ -68,7 +68,9 @@ def serve(job: str, data: Data, connection: Connection) -> None:
 def count_samples(process: int | None, run: Callable[[], Any], path: str, *options: str) -> int:
     """Return the number of samples that py-spy takes of a process while `run` runs."""
     command = ["py-spy", "record", "--pid", str(process), "--rate", str(RATE), "--format", "raw", "--output", path]
-    with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, text=True) as spy:
+    # A process that is stopped for each sample hardly moves on while py-spy catches up, and so gets too many of them
+    # wherever it holds the GIL.
+    with subprocess.Popen([*command, "--nonblocking", *options], stdout=subprocess.PIPE, text=True) as spy:
         if "Sampling" not in spy.stdout.readline():
             raise SystemExit("py-spy could not attach to the job. Run this benchmark as root.")
         run()
