@@ -17,7 +17,11 @@ from tensor_engine.labels.tables import HeldTable, LabelTable
 
 @dataclass(frozen=True)
 class Edges:
-    """This describes bins between given edges. The axis's labels are the intervals, so the edges are not kept here."""
+    """Records that an axis's labels are bins between edges that the caller gave, as in a histogram.
+
+    The labels are the intervals themselves, so this keeps only a checksum of the edges, the last edge, and any period
+    after which the values wrap around.
+    """
 
     checksum: str
     #: This is the last edge, as `edge_text` spells it. It belongs to the last bin, although the bin's label excludes
@@ -29,14 +33,17 @@ class Edges:
     first: float | None = None
 
     def wrapped(self, values: Any) -> Any:
-        """Move numbers by whole periods until they are less than one period from the first edge."""
+        """Move each number by whole periods into ``[first, first + period)``, as a longitude of 370 becomes 10."""
         assert self.period is not None and self.first is not None
         with np.errstate(invalid="ignore"):  # An infinite value becomes NaN, which is in no bin.
             values = values - np.floor((values - self.first) / self.period) * self.period
         return np.maximum(values, self.first)  # Rounding must not move a value out of the first bin.
 
     def ranges(self, low: float | None, high: float | None) -> list[tuple[float | None, float | None]]:
-        """Return the ranges within one period that the values from `low` to `high` fall into. None is an open end."""
+        """Return the one or two ``(low, high)`` ranges that the values from `low` to `high` wrap around into.
+
+        With a period of 360 from 0, the values 350 to 370 give ``[(350, None), (None, 10)]``. None is an open end.
+        """
         assert self.period is not None and self.first is not None
         low, high = (None if end is None or math.isinf(end) else end for end in (low, high))
         start, stop = (None if end is None else float(self.wrapped(end)) for end in (low, high))
@@ -54,14 +61,17 @@ Bins: TypeAlias = Frequency | Edges
 
 
 def edge_text(edge: Any) -> str:
-    """Return a number, a time or a duration as text that does not depend on its type, unit or zone."""
+    """Return a number, a time or a duration as text that does not depend on its type, unit or zone.
+
+    Anything else gives the empty string.
+    """
     if isinstance(edge, pd.Timestamp | pd.Timedelta):
         return str((edge.tz_convert(None) if getattr(edge, "tz", None) else edge).isoformat())
     return repr(float(edge) + 0.0) if isinstance(edge, int | float | np.number) else ""
 
 
 def edges_checksum(edges: Any, memory: int) -> str:
-    """Return the checksum of an Index of edges."""
+    """Return a checksum of a pandas Index of bin edges. Integers give the same checksum as the equal floats."""
     column, array = from_pandas(None, edges.astype(np.float64) if edges.dtype.kind in "iu" else edges)
     return table_checksum(HeldTable([column], [array]), memory)
 
@@ -75,7 +85,7 @@ def are_same_bins(first: Bins | None, second: Bins | None) -> bool:
 
 
 def _are_starts(frequency: Frequency, column: Column, array: Any) -> Array:
-    """Return a mask of the labels at which a bin starts."""
+    """Return a mask of the labels in an Arrow array that are times at which one of the frequency's bins starts."""
     column, array = column.plain(array)
     is_time = pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)
     if not is_time or bool(getattr(array.type, "tz", None)) != bool(frequency.zone):
@@ -99,7 +109,10 @@ def ticks_of(frequency: Frequency, table: LabelTable) -> Array:
 
 
 def starts_between(frequency: Frequency, first: int, last: int, dim: str, memory: int) -> Array:
-    """Return the starts of all bins from `first` to `last` inclusive, or raise if they do not fit the budget."""
+    """Return the start times of all the frequency's bins from the start `first` to the start `last`, inclusive.
+
+    Times are counts of `frequency.unit` since 1970. Raise BudgetError if labelling the bins would not fit `memory`.
+    """
     count = frequency.count_between(first, last)
     check_room(48 * count, memory, f"Labelling the {count:,} bins of {dim!r}")
     return frequency.between(first, last)

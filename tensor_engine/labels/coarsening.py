@@ -31,7 +31,11 @@ def _window_labels(index: Any, length: int) -> Any:
 
 
 def check_in_order(axis: Axis, memory: int) -> None:
-    """Raise if an axis's labels were found in rows and have an order, but neither ascend nor descend."""
+    """Raise ValueError if an axis's labels are quantities, such as numbers or times, that neither ascend nor descend.
+
+    Only labels that were collected from the rows of a table are checked. Those that the caller listed may have any
+    order.
+    """
     if (
         axis.is_found
         and (table := axis.labels)
@@ -45,9 +49,11 @@ def check_in_order(axis: Axis, memory: int) -> None:
 
 
 def coarsened(axis: Axis, length: int, memory: int) -> Axis:
-    """Return the axis with one label for each window of `length` positions.
+    """Return a shorter axis on which each `length` neighbouring positions become one. The annotations are dropped.
 
     Numbers and times are averaged, as in xarray, and intervals are merged. For other labels, the first one is taken.
+    Raise ValueError if `check_in_order` or `check_no_gaps` finds that the merged labels are not neighbours. A `length`
+    of 1 returns the axis as it is.
     """
     if length == 1:
         return axis

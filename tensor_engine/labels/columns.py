@@ -52,7 +52,7 @@ class Column:
         return pa.nulls(count, self.type, pool())
 
     def plain(self, array: Any) -> tuple["Column", Any]:
-        """Return the column and the array with category codes replaced by their values."""
+        """Return a column that is not categorical, and `array` with any category codes replaced by their values."""
         if self.categories is None:
             return self, array
         return self.categories.named(self.name), pc.take(self.category_values, array)
@@ -211,9 +211,11 @@ def as_frame(columns: Sequence[Column], arrays: Sequence[Any], index: Any) -> An
 
 
 def common_column(given: Sequence[Column]) -> Column:
-    """Return a column whose type holds the values of all the given columns, or raise TypeError.
+    """Return a column of the type to which all the given columns are promoted, or raise TypeError if there is none.
 
-    The first column's categories keep their codes, unless they are ordered and another column has more between them.
+    It has the first column's name, and is categorical only if all are. The first column's categories then keep their
+    codes, unless all are ordered and one column's categories include all the others in order. The values are not looked
+    at, so the type may be one that rounds them.
     """
     columns = [column for column in given if column.type != pa.null()] or list(given)
     first = columns[0].named(given[0].name)
@@ -287,7 +289,10 @@ def conformed(array: Any, old: Column, new: Column) -> Any:
 
 
 def _quantity(column: Column) -> str | None:
-    """Return the kind of quantity that a column holds, such as "number" or "time", or None if it holds none."""
+    """Return "number", "time", "instant" (a time with a zone) or "duration", for the values that a column holds.
+
+    Return None for anything else, including categories, intervals and periods.
+    """
     kind = column.type
     if _family(column) or column.categories:
         return None

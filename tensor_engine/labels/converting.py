@@ -71,7 +71,10 @@ def _by_digits(array: Any, kind: Any) -> Any:
 
 
 def _type_of(axis: Axis) -> Any:
-    """Return the Arrow type of an axis's labels, or the null type if they are absent, periods or of several levels."""
+    """Return the Arrow type of an axis's labels, or of their categories if they are categorical.
+
+    Return the null type if the labels are absent or empty, are pandas periods, or have several levels.
+    """
     if not (axis.labels and axis.labels.length) or len(axis.labels.columns) > 1:
         return pa.null()
     column = axis.labels.columns[0].categories or axis.labels.columns[0]
@@ -130,10 +133,11 @@ def _was_widened(narrow: Axis, wide: Axis, memory: int) -> bool:
 
 
 def comparable(axes: Sequence[Axis], memory: int) -> list[Axis]:
-    """Return the axes with their labels converted so that they can be matched by equality.
+    """Return the axes with their labels converted so that, for example, 12 in one matches "12" in another.
 
-    Integers that were found in rows become decimal text if another axis has text. If another axis has float64 labels, a
-    float32 becomes the float64 that prints the same, unless that axis was itself converted from float32.
+    If one axis has text, integer labels that were collected from the rows of a table become decimal text. If one axis
+    has float64 labels, float32 labels become the float64 that prints the same, unless those float64 labels seem to have
+    been cast from the float32 ones. All other labels stay as they are.
     """
     if sum(1 for axis in axes if axis.labels) < 2:
         return list(axes)
@@ -151,9 +155,11 @@ def comparable(axes: Sequence[Axis], memory: int) -> list[Axis]:
 
 
 def comparable_to_stored(old: Axis, new: Axis, memory: int) -> list[Axis]:
-    """Return a stored axis and a batch's axis with their labels converted so that they can be matched by equality.
+    """Return a stored axis `old` and the axis `new` of an appended tensor, with labels that match by equality.
 
-    The stored labels keep their type if the batch's labels can be converted to it. Otherwise `comparable` decides.
+    The stored labels keep their type in two cases: decimal text that was collected from a table's rows is converted to
+    match stored integers, and float64 that prints the same in float32 is converted to match stored float32. Otherwise
+    both axes go through `comparable`.
     """
     stored, given = _type_of(old), _type_of(new)
     is_text = pa.types.is_integer(stored) and given == pa.large_string() and new.is_found

@@ -30,7 +30,7 @@ class Keys(NamedTuple):
 
     @classmethod
     def of_words(cls, words: Array) -> "Keys":
-        """Make one key of each row of an array of 64-bit words."""
+        """Return one byte string for each row of a 1-D or 2-D array of 64-bit integers, made of that row's bytes."""
         width = 8 * (words.shape[1] if words.ndim > 1 else 1)
         return cls(np.arange(0, width * len(words) + 1, width), words.reshape(-1).view(np.uint8))
 
@@ -89,7 +89,10 @@ def keys_of(array: Any) -> Keys:
 
 
 def values_of(keys: Keys, kind: Any) -> Any:
-    """Convert keys back to an Arrow array of the type `kind`, which must be one of text, bytes, numbers or times."""
+    """Decode labels that `keys_of` encoded as byte strings, and return them as an Arrow array of the type `kind`.
+
+    The type must be large_string, large_binary, or one of numbers or times.
+    """
     if is_bytes(kind):
         return pa.Array.from_buffers(kind, keys.length, [None, pa.py_buffer(keys.offsets), pa.py_buffer(keys.data)])
     words = keys.data.view(np.uint64).byteswap()
@@ -126,7 +129,7 @@ def _grown(array: Array, used: int, length: int) -> Array:
 
 
 class Dictionary:
-    """A dictionary gives each distinct key an integer *code*, counting from 0 in order of arrival.
+    """A hash table that gives each distinct byte string, or *key*, an integer id, from 0 in order of arrival.
 
     `nbytes` is the size that it is expected to reach.
     """

@@ -22,7 +22,7 @@ MAX_ORDERED_NUMBERS = 1000
 
 
 class Extension(NamedTuple):
-    """An extension describes an axis after an append, and where the old and the new positions go."""
+    """Describes a stored axis after an append: the axis, its length, and where stored and appended positions go."""
 
     axis: Axis
     size: int
@@ -40,7 +40,7 @@ def _missing_labels_error(dim: str, old: Axis) -> ValueError:
 
 
 def check_order_stays(old: Axis, new: Axis, dim: str) -> None:
-    """Raise if the stored labels are ordered categories, and would lose that order with those of a batch."""
+    """Raise ValueError if the labels of `old` are ordered categories, and appending those of `new` loses the order."""
     if not (old.labels and new.labels and any(column.is_ordered for column in old.labels.columns)):
         return
     for before, after in zip(old.labels.columns, chained_labels([old.labels, new.labels], dim).columns, strict=True):
@@ -105,9 +105,10 @@ def _with_batch_annotations(
 
 
 def by_position(old: Axis, new: Axis, sizes: Sequence[int], dim: str, memory: int) -> Extension:
-    """Return how the stored axis `old` grows when a batch with the axis `new` is appended position by position.
+    """Append the axis `new` to the stored axis `old` by matching equal positions. Return the result and its length.
 
-    This applies if either axis has no labels, or if both have the same labels. `sizes` has their lengths.
+    This applies if either axis has no labels, or if both have the same labels. `sizes` has their lengths, and the
+    result has the greater one. Raise ValueError if the lengths differ, neither is 0, and an axis has labels.
     """
     if sizes[0] != sizes[1] and all(sizes) and (old.labels or new.labels):
         raise _missing_labels_error(dim, old)
@@ -118,9 +119,10 @@ def by_position(old: Axis, new: Axis, sizes: Sequence[int], dim: str, memory: in
 
 
 def matched(old: Axis, new: Axis, dim: str, memory: int) -> Array | None:
-    """Return the stored position of each label of a batch, or -1 for a new label.
+    """Return the position on the stored axis `old` of each label of the appended axis `new`, or -1 for a new label.
 
-    Return None if the axes are matched by position, because their labels are equal or one has none.
+    Return None if the axes are matched by position, because their labels are equal or one has none. Raise
+    `RepeatedLabelError` if a repeated label makes the match ambiguous.
     """
     if not (old.labels and new.labels):
         return None
@@ -144,7 +146,11 @@ def _empty_bins(frequency: Frequency, stored: LabelTable, added: LabelTable, dim
 
 
 def _is_kept_in_order(stored: LabelTable, added: LabelTable, dim: str, memory: int) -> bool:
-    """Return whether added labels are inserted in sorted order, and not put after the stored labels."""
+    """Return whether the labels `added` are to be inserted among `stored` in sorted order, and not put after them.
+
+    That is so if the labels are quantities, such as times, and the stored ones ascend. Plain numbers must also be at
+    most `MAX_ORDERED_NUMBERS` in all.
+    """
     stored, added = alike([stored, added], dim)
     if not has_order(added):
         return False
@@ -167,9 +173,11 @@ def _sorted_places(stored: LabelTable, added: LabelTable, dim: str, memory: int)
 
 
 def _with_added(old: Axis, added: Axis, dim: str, memory: int) -> Extension:
-    """Extend a stored axis by labels that it lacks.
+    """Return the stored axis `old` extended by the labels of `added`, which it lacks, and where the positions go.
 
-    The labels go at the end, except that ascending times and short ascending axes of numbers are kept in order.
+    The labels go at the end, unless the stored ones are ascending times, intervals or ordered categories, or a few
+    ascending numbers. Those are kept in order, and time bins get empty bins to fill any gap before or after the stored
+    ones.
     """
     assert old.labels and added.labels
     stored, count = old.labels, added.labels.length
@@ -193,10 +201,10 @@ def _with_added(old: Axis, added: Axis, dim: str, memory: int) -> Extension:
 
 
 def by_label(old: Axis, new: Axis, places: Array, join: str | None, dim: str, memory: int) -> Extension:
-    """Return how the stored axis `old` grows when a batch with the axis `new` is appended by matching labels.
+    """Append the axis `new` to the stored axis `old` by matching labels. Return the result and where positions go.
 
-    `places` has the stored position of each label of the batch, or -1 for a new label. New labels are added unless
-    `join` is "left" or "inner".
+    `places` has the position on `old` of each label of `new`, or -1 for a new label. New labels are added unless `join`
+    is "left" or "inner". Annotations that `old` is missing are filled in from `new`.
     """
     assert old.labels
     size, places = old.labels.length, places.copy()

@@ -79,7 +79,7 @@ class Frequency:
 
     @property
     def unit(self) -> str:
-        """Return the unit in which times are counted: the coarsest of "s", "ms", "us" and "ns" that fits all bins."""
+        """Return the unit of integer times: the coarsest of "s", "ms", "us" and "ns" that divides a bin's length."""
         return next(unit for unit, length in _NANOSECONDS.items() if not self.nanoseconds % length)
 
     def _ticks(self, nanoseconds: int) -> int:
@@ -136,7 +136,7 @@ class Frequency:
         return instants
 
     def starts(self, instants: Array) -> Array:
-        """Return the start of the bin that each instant lies in."""
+        """Return the start of the bin that each time lies in. All times count `self.unit` since 1970 in UTC."""
         if self.zone is None or not len(instants):
             return self._readings(self._numbers(instants))
         offsets = self._offsets(instants)
@@ -155,11 +155,14 @@ class Frequency:
         return starts[starts.searchsorted(instants, "right") - 1]
 
     def _shortest(self) -> int:
-        """Return the least length of a bin in `self.unit`, ignoring changes such as daylight saving time."""
+        """Return a bin's length in `self.unit`, counting a month as 28 days and ignoring changes of the clock."""
         return self._ticks(self.nanoseconds or 28 * self.months * _DAY)
 
     def count_between(self, first: int, last: int) -> int:
-        """Return about how many bins there are from one start to another."""
+        """Estimate the number of bins from the one that starts at `first` to the one that starts at `last`, inclusive.
+
+        Both times count `self.unit` since 1970.
+        """
         return (last - first) // self._shortest() + 1
 
     def between(self, first: int, last: int) -> Array:

@@ -16,7 +16,7 @@ from tensor_engine.runtime import DriverShare
 
 
 def _are_neighbours(bins: Bins, array: Any) -> Array:
-    """Return, for each bin but the last, whether it touches the next one on the axis."""
+    """Return, for each bin label in an Arrow array but the last, whether its bin touches that of the next label."""
     if isinstance(bins, Frequency):
         ticks = bins.ticks_of(array)
         return bins.starts(np.maximum(ticks[1:], ticks[:-1]) - 1) == np.minimum(ticks[1:], ticks[:-1])

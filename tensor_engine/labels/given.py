@@ -142,7 +142,7 @@ def annotation_table(frame: Any, dim: str) -> LabelTable | None:
 
 
 def is_numbering(index: Any) -> bool:
-    """Return whether an index is the unnamed RangeIndex that pandas gives to data without one."""
+    """Return whether an index is a RangeIndex without a name, such as pandas gives to data that has no index."""
     return isinstance(index, pd.RangeIndex) and index.name is None
 
 
@@ -172,7 +172,10 @@ def _check_length(count: int, size: int, dim: str, what: str) -> None:
 
 
 def check_same_labels(axis: Axis, dim: str, other: Axis, what: str, memory: int) -> None:
-    """Raise if `other`, which is an axis of `what`, has labels that differ from those of `axis`."""
+    """Raise ValueError if both axes have labels, and they differ in value or order. `what` names the owner of `other`.
+
+    Also raise if a label is repeated, and the text annotations of the two axes differ at one of its positions.
+    """
     if not (axis.labels and other.labels):
         return
     if other.labels.length != axis.labels.length:
@@ -239,9 +242,9 @@ def _annotated(axis: Axis, values: Any, size: int, takes_index: bool, memory: in
 
 
 def _with_new_labels(axis: Axis, values: Any, size: int) -> Axis:
-    """Return the axis with its labels replaced, or removed if `values` is None.
+    """Return the axis with the labels `values`, of which there must be `size`, or without labels if that is None.
 
-    New labels keep `is_found`, but no longer stand for the axis's bins.
+    The axis keeps its name and annotations, but forgets any bins that the old labels stood for.
     """
     if values is None:
         return Axis(axis.name, None, axis.annotations)

@@ -61,7 +61,10 @@ class Coder:
 
 
 def check_room(nbytes: int, memory: int, work: str) -> None:
-    """Raise BudgetError if `nbytes` exceeds the budget's share for labels. `work` describes the step in the message."""
+    """Raise BudgetError if work on labels needs `nbytes`, and that exceeds both 8 MiB and half the budget `memory`.
+
+    `work` describes the step in the message.
+    """
     if nbytes > max(DriverShare.LABELS.of(memory), _ALWAYS_HELD):
         raise BudgetError(
             f"{work} takes over {format_size(nbytes)}, which is more than half of the budget of {format_size(memory)}. "
@@ -78,7 +81,10 @@ def alike(tables: Sequence[LabelTable], dim: str) -> list[LabelTable]:
 
 
 def hits(coder: Coder, table: LabelTable, memory: int) -> Iterator[tuple[Array, Array]]:
-    """Yield, in batches, the positions in `table` of the labels that `coder` has numbered, and their numbers in it."""
+    """Look each label of `table` up in `coder`, which gives labels integer ids, and yield the matches in batches.
+
+    A batch is a pair of arrays: the positions in `table` of the labels that `coder` knows, and their ids.
+    """
     for start, arrays in table.stretches(memory):
         codes = coder.find(arrays)
         yield start + (rows := np.flatnonzero(codes >= 0)), codes[rows]
@@ -130,9 +136,10 @@ def places_among(table: LabelTable, wanted: LabelTable, dim: str, memory: int) -
 
 
 def factorized(table: LabelTable, memory: int, work: str, *, keeps_missing: bool) -> tuple[Array, LabelTable]:
-    """Return a code for each row of a table, and the sorted distinct rows that the codes refer to.
+    """Return an int32 code for each row of a table, and the sorted distinct rows that the codes refer to.
 
-    A row with a missing value is sorted last if `keeps_missing` is true. Otherwise it gets the code -1.
+    A row with a missing value gets the code -1, unless `keeps_missing` is true. Missing values then sort after the
+    others of their column. `work` describes the step if it does not fit the budget `memory`.
     """
     check_room(4 * table.length, memory, work)
     coder, codes, firsts = Coder(), np.full(table.length, -1, np.int32), [np.empty(0, np.int64)]

@@ -57,7 +57,10 @@ class _Stretch(NamedTuple):
     separators: list[bytes]
 
     def around(self, low: bytes, high: bytes | None) -> "_Stretch":
-        """Return the segments that may hold keys from `low` up to `high`, without reading them."""
+        """Return only those segments of these sorted labels that may hold labels from `low` up to `high`, unread.
+
+        The bounds are labels encoded as bytes. A `high` of None means that there is no upper limit.
+        """
         start = max(0, bisect.bisect(self.separators, low) - 1)
         stop = len(self.separators) if high is None else bisect.bisect_left(self.separators, high)
         return _Stretch(
@@ -65,7 +68,10 @@ class _Stretch(NamedTuple):
         )
 
     def between(self, low: bytes, high: bytes | None) -> Keys:
-        """Read the keys from `low` up to, but not including, `high`. None means that there is no upper limit."""
+        """Read these sorted labels, encoded as bytes, and return those from `low` up to, but not including, `high`.
+
+        A `high` of None means that there is no upper limit.
+        """
         offsets = np.concatenate([[0], np.frombuffer(self.lengths.read(), np.uint32)]).cumsum()
         keys = Keys(offsets, np.frombuffer(self.data.read(), np.uint8))
         find = partial(bisect.bisect_left, range(keys.length), key=keys.at)
@@ -93,7 +99,10 @@ def _segments(keys: Keys, before: bytes, nbytes: int) -> tuple[Array, list[bytes
 
 
 class LabelRun(NamedTuple):
-    """A run holds the distinct labels that one `Dictionary` collected, sorted, and the integer id of each in it."""
+    """Holds the distinct labels that a task collected until its hash table was full, sorted and encoded as bytes.
+
+    `codes` has the temporary integer id that the hash table gave each label.
+    """
 
     stretches: list[_Stretch]
     codes: list[KeptBytes]
@@ -148,9 +157,10 @@ def _rank(column: Column, area: ScratchDir, kept: ScratchDir, task: Task, span: 
 
 
 def _splitters(job: Job, runs: Sequence[LabelRun], dim: str) -> list[bytes]:
-    """Split the labels of the sorted `runs` into ranges that one task can merge, and return each range's lowest key.
+    """Divide the labels of several sorted lists, `runs`, into ranges of values that one task can merge in memory.
 
-    A range fits a task's memory even if no two runs share a label.
+    Return the lower bound of each range, encoded as bytes. The ranges are sized as if no two lists shared a label.
+    Raise BudgetError if keeping track of them would take too much memory.
     """
     segments = sorted(
         (separator, cost)
@@ -179,7 +189,10 @@ def _splitters(job: Job, runs: Sequence[LabelRun], dim: str) -> list[bytes]:
 
 
 class Positions(NamedTuple):
-    """This maps the temporary codes of labels in one `LabelRun`, the `number`-th, to their positions on the axis."""
+    """Maps the temporary integer ids that a task gave to labels to the labels' final positions on the axis.
+
+    The ids are those of one `LabelRun`, a sorted list of labels. `number` is its place among all that were merged.
+    """
 
     codes: list[KeptBytes]
     #: Each range has its first position on the axis, and a file of ranks with a segment for each run.
@@ -199,7 +212,10 @@ class Positions(NamedTuple):
         return positions
 
     def alone(self) -> "Positions":
-        """Return the same map without the data for other runs of labels, so that it is smaller to send to a task."""
+        """Return an equivalent map from label ids to positions that is smaller to send to a task.
+
+        It leaves out what it shares with the maps of the other sorted lists of labels that were merged.
+        """
         return Positions(
             self.codes, [(first, file.segments(self.number, self.number + 1)) for first, file in self.ranges], 0
         )

@@ -12,7 +12,7 @@ from tensor_engine.labels.tables import LabelTable
 
 
 def has_order(table: LabelTable) -> bool:
-    """Return whether the labels are quantities: numbers, times, intervals or ordered categories."""
+    """Return whether the labels are one column of numbers, booleans, times, intervals or ordered categories."""
     column = table.columns[0]
     if len(table.columns) > 1 or column.categories:
         return len(table.columns) == 1 and column.is_ordered
@@ -29,7 +29,10 @@ def sort_keys(array: Any) -> Array:
 
 
 def is_ascending(table: LabelTable, memory: int) -> bool:
-    """Return whether no label is less than the one before it. The labels must be text, or pass `has_order`."""
+    """Return whether no label is less than the one before it. The labels must be text, or pass `has_order`.
+
+    Text with a missing value never ascends. Other missing values count as the greatest.
+    """
     before: Any = None
     for _, (array,) in table.stretches(memory):
         if table.columns[0].is_text:

@@ -214,7 +214,10 @@ def kept_table(engine: Engine, area: ScratchDir, columns: Sequence[Column], piec
 
 
 def spooled(engine: Engine, columns: Sequence[Column], stretches: Iterable[Arrays]) -> LabelTable:
-    """Return a table of rows that the driver makes. Rows that do not fit the budget are written to scratch space."""
+    """Collect batches of label rows, each a list of Arrow arrays, into one table, without running any tasks.
+
+    Rows that do not fit the engine's budget are written to scratch space.
+    """
     area = ScratchDir(engine._scratch)
     task = Task(DriverShare.WORKING.of(engine.memory), area, engine._ledger, engine.memory)
     return kept_table(engine, area, columns, keep_rows(task, area, columns, stretches))

@@ -163,9 +163,9 @@ def _intersection(found: Sequence[tuple[Selection, bool]]) -> Selection:
 
 
 def _as_range_if_consecutive(selection: Selection) -> Selection:
-    """Return a selection of consecutive positions as a range, and any other selection as it is.
+    """Return an array of consecutive ascending positions as a range, and any other selection as it is.
 
-    With a range, only the blocks that hold the positions are read.
+    With a range, only the part of the tensor that holds the positions is read.
     """
     if isinstance(selection, np.ndarray) and (np.diff(selection) == 1).all():
         return range(int(selection[0]), int(selection[-1]) + 1) if len(selection) else range(0)

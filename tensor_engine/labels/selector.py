@@ -39,10 +39,11 @@ class PartialBinError(ValueError):
 
 
 class Selector:
-    """A selector finds the positions of wanted labels in a table of the labels or an annotation of an axis.
+    """Finds the positions of wanted labels, lists or slices in `table`, which has an axis's labels or one annotation.
 
-    `is_found` says that the axis's labels were collected from rows of data, and `bins` describes the bins that the
-    labels stand for, if any. `is_deleting` says that the selected entries are going to be removed from a stored tensor.
+    `is_found` says that the labels were collected from the rows of a data table, and not listed by the caller. Slices
+    then go by value, and 12 matches "12". `bins` describes the bins that the labels stand for, if any. With
+    `is_deleting`, a time that is only a part of its bin is an error, because the whole bin would be removed.
     """
 
     def __init__(
@@ -84,9 +85,10 @@ class Selector:
         return np.concatenate(found)
 
     def _span(self, label: Any) -> tuple[Any, Any]:
-        """Return the least and the greatest value that a label stands for.
+        """Return the least and the greatest value that a label stands for, which for most labels are the label itself.
 
-        A date given as text covers its whole day or month.
+        On an axis of times, a date, a period or text such as "2024-03" covers all of the time that it names. Raise
+        KeyError if such an axis cannot read the label as a time.
         """
         try:
             if isinstance(self._ends, pd.DatetimeIndex):
@@ -178,10 +180,12 @@ class Selector:
         return int(self.listed([label])[-1 if last else 0])
 
     def _text_slice(self, start: Any, stop: Any) -> range | Array:
-        """Return the positions of a slice of labels that are not numbers or times.
+        """Return the positions of the labels from `start` to `stop` inclusive, for labels that are not numbers or
+        times.
 
-        Text that was found in rows is selected by value. Other labels are selected from the position of `start` to that
-        of `stop`. If an end is not on the axis, sorted text is selected by value.
+        Text and ordered categories that were collected from the rows of a table are selected by value, in sorted order.
+        So are ascending ordered categories, and ascending text if an end is not on the axis. Otherwise the slice runs
+        from the position of `start` to that of `stop`, and an unknown end raises KeyError.
         """
         is_ordered = len(self._table.columns) == 1 and self._table.columns[0].is_ordered
         if is_ordered and (self._is_found or is_ascending(self._table, self._memory)):
@@ -236,7 +240,12 @@ class Selector:
         return bool(ends.is_monotonic_decreasing and ends.is_unique)
 
     def one(self, label: Any, skips_unknown: bool = False) -> int | Array:
-        """Return the position of a label, or its positions if it has several or stands for a longer span of time."""
+        """Return the position of a label, or an array of positions if it matches several.
+
+        A value matches the bin or interval that holds it. A time such as "2024-03", which is longer than a day, or a
+        label of only the first of several levels, may give an array even for one match. An unknown label raises
+        KeyError, or with `skips_unknown` gives an empty array.
+        """
         try:
             return self._one(label)
         except KeyError:
@@ -245,7 +254,11 @@ class Selector:
             raise
 
     def _bin_containing(self, label: Any, span: tuple[Any, Any]) -> int | Array:
-        """Return the position of the time bin that contains the whole `span`, or raise KeyError for `label`."""
+        """Return the position of the time bin that contains both times in `span`, the first and last that `label`
+        covers.
+
+        Return an array if the axis repeats that bin, and raise KeyError if it has no such bin.
+        """
         is_in_one = isinstance(self._bins, Frequency) and holding_bins(self._bins, self._instants(span)).nunique() == 1
         if is_in_one and len(found := self.listed([span[0]], skips_unknown=True)):
             return int(found[0]) if len(found) == 1 else found
@@ -283,7 +296,11 @@ class Selector:
         return pd.DatetimeIndex(instants, tz="UTC" if kind.tz else None)
 
     def _bin_starts(self, times: Any) -> Any:
-        """Return the label of the bin that each time lies in, or the times themselves if the axis has no time bins."""
+        """Return the start of the time bin that each of `times` lies in, which is that bin's label.
+
+        Return `times` as they are if the axis has no time bins, if a time is missing, or if only one side has a time
+        zone. When deleting, raise `PartialBinError` for a time that is not the start of its bin.
+        """
         if not isinstance(self._bins, Frequency) or times.hasnans or bool(times.tz) != bool(self._kind.tz):
             return times
         starts = holding_bins(self._bins, times)
@@ -331,7 +348,10 @@ class Selector:
         return HeldTable(columns, arrays)
 
     def listed(self, labels: Any, skips_unknown: bool = False) -> Array:
-        """Return all the positions of each label, in the order in which the labels are given."""
+        """Return all the positions of each label, in the order in which the labels are given.
+
+        An unknown label raises KeyError, or with `skips_unknown` is left out.
+        """
         wanted = to_index(labels, f"The labels to select on {self._dim!r}")
         if not len(wanted):
             return np.empty(0, np.int64)

@@ -38,7 +38,8 @@ _EDGE_BYTES = 100  # An edge takes this much while its bin is labelled, mostly a
 def plain_values(array: Any) -> Any:
     """Convert an Arrow array to the type that labels are held in.
 
-    Dictionaries, extension types and decimals are decoded.
+    Dictionaries and extension types are decoded, and decimals become int64 or float64. Text and the null type become
+    large_string, and bytes become large_binary.
     """
     array = pc.take(array.dictionary, array.indices) if pa.types.is_dictionary(array.type) else array
     array = array.storage if isinstance(array.type, pa.BaseExtensionType) else array
@@ -58,9 +59,9 @@ def _column(field: Any) -> Column:
 
 
 class TableAxis(ABC):
-    """A table axis maps the values of one column to positions.
+    """Maps the values of one column of a data table to positions on an axis of the tensor that is built from it.
 
-    Either it has `labels` from the start, or the distinct values of `column` have to be found and numbered first.
+    Either it has `labels` from the start, or the column's distinct values have to be collected and numbered first.
     """
 
     labels: LabelTable | None = None
@@ -79,19 +80,19 @@ class TableAxis(ABC):
         self.dim, self.column = str(field.name), _column(field)
 
     def _refuse_type(self, field: Any, message: str, usual: Column) -> None:
-        """Raise TypeError with `message` for an Arrow field whose type does not suit this axis.
+        """Raise TypeError with `message` for an Arrow field whose type does not suit this axis, or put the error off.
 
-        A null or float64 field may only be an empty column. For those, the axis takes the type of the column `usual`,
-        and the error is put off until a value is seen.
+        It is put off until a value is seen if the type is null or float64, which an empty column may have by default.
+        The axis then takes the type of the column `usual`.
         """
         if field.type not in (pa.null(), pa.float64()):
             raise TypeError(message)
         self._wrong_type, self.column = message, usual.named(self.dim)
 
     def _check_deferred_type(self, array: Any) -> Any:
-        """Return a batch's column, or raise TypeError if it has rows and a type that suits only an empty column.
+        """Return the Arrow array of a column's values, or raise the TypeError about its type that was put off.
 
-        An empty column of such a type is returned in the axis's own type.
+        The error is put off for as long as the column is empty. Such an empty array is returned in the axis's own type.
         """
         if self._wrong_type and len(array):
             raise TypeError(self._wrong_type)
@@ -105,14 +106,14 @@ class TableAxis(ABC):
         """
 
     def finish(self, found: LabelTable, memory: int) -> tuple[LabelTable, Array | None]:
-        """Return the labels for the sorted distinct values `found`, and the position of each value among the labels.
+        """Return the axis's final labels, given the sorted distinct values `found` that were collected from its column.
 
-        The positions are None if each value keeps its own.
+        Also return the position of each found value among those labels, or None if value i has position i.
         """
         return found, None
 
     def refusal(self, value: Any) -> str:
-        """Say why a value has no position, and what to do about it."""
+        """Return an error message that says why a value has no position on the axis, and what to do about it."""
         raise NotImplementedError
 
     def with_labels(self, labels: LabelTable | None) -> Axis:
@@ -231,7 +232,7 @@ def _is_time(kind: Any) -> bool:
 
 
 def _nanoseconds(dtype: np.dtype[Any]) -> int:
-    """Return the length of one unit of a type of times. For numbers it is 1."""
+    """Return the nanoseconds in one unit of a datetime64 or timedelta64 type, or 1 for any other type."""
     return int(np.ones((), dtype.str.replace("M", "m")) / np.timedelta64(1, "ns")) if dtype.kind in "mM" else 1
 
 
@@ -264,7 +265,8 @@ def _edges_of(given: Any, what: str) -> Any:
 class BinnedAxis(TableAxis):
     """This axis puts values into bins between given edges. As in np.histogram, the last bin includes its right edge.
 
-    With a `period`, a value is first moved by whole periods until it is less than one period from the first edge.
+    With a `period`, as longitudes have, a value is first moved by whole periods into the period that starts at the
+    first edge.
     """
 
     bins: Edges

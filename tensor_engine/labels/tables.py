@@ -49,14 +49,20 @@ def token_of(*members: Any) -> str:
 
 
 class LabelTable(ABC):
-    """A label table holds an axis's labels, in one column or several, or its annotations."""
+    """A read-only table with a row for each position of an axis, which holds the axis's labels or its annotations.
+
+    Labels with several levels have a column for each. Annotations are further facts about each position.
+    """
 
     length: int
     #: Two tables have the same token only if they have the same rows.
     token: str
 
     def identity(self) -> Any:
-        """Return the attributes that identify the table in any process: all but `token`, which is valid in only one."""
+        """Return the attributes by which equal tables are recognised across processes.
+
+        They are all but `token`, an id that may be random and so means nothing to another process.
+        """
         return attributes(self, "token")
 
     @property
@@ -73,7 +79,10 @@ class LabelTable(ABC):
 
     @abstractmethod
     def take(self, positions: Array) -> Arrays:
-        """Return the rows at the given positions, in any order. A position of -1 gives a missing row."""
+        """Return the rows at `positions`, which need not be sorted, as an Arrow array for each column.
+
+        A position of -1 gives a row of missing values.
+        """
 
     @property
     def summary(self) -> list[tuple[str | None, str]]:
@@ -206,9 +215,9 @@ def subset(table: LabelTable, positions: Span) -> LabelTable:
 
 
 def origin(table: LabelTable) -> tuple[LabelTable, Array]:
-    """Return the table that `table` is a subset of, and the positions of its rows there.
+    """Return the table whose rows `table` is a view of, and the positions of those rows there.
 
-    A table that is not known to be a subset is its own origin.
+    A table that is not such a view, or that adds missing rows, is returned itself, with all its positions.
     """
     if isinstance(table, _SubsetTable) and (positions := _as_array(table.positions[:])).min(initial=0) >= 0:
         whole, places = origin(table.inner) if isinstance(table.inner, _SubsetTable) else (table.inner, None)
@@ -228,9 +237,9 @@ def is_shuffled(table: LabelTable) -> bool:
 
 
 def prefix(table: LabelTable) -> tuple[LabelTable, int]:
-    """Return the table whose first rows `table` consists of, and the number of those rows.
+    """Return ``(other, n)`` if `table` is a view of the rows ``range(n)`` of another table.
 
-    The result is `table` itself unless it is a subset that starts at row 0 and has no gaps.
+    Otherwise return `table` itself and its length.
     """
     if (
         isinstance(table, _SubsetTable)
@@ -301,7 +310,10 @@ class ChainedTable(LabelTable):
 
 
 def _holds_all(column: Column, table: LabelTable, place: int) -> bool:
-    """Return whether the type of `column` holds every value of one of a table's columns exactly."""
+    """Return whether the numbers or times in column number `place` of `table` convert exactly to the type of `column`.
+
+    Return True without reading them unless the two columns hold the same kind of quantity in different types.
+    """
     own = table.columns[place]
     if not are_convertible(own.categories or own, column):
         return True

@@ -30,7 +30,10 @@ def _duration(window: Any) -> Any:
 
 
 def _length(offset: Any) -> Any:
-    """Return how long an offset of pandas is, or raise ValueError if that varies. pandas reads "W" as "W-SUN"."""
+    """Return the length of a pandas offset as a Timedelta, or raise ValueError if pandas gives it no fixed length.
+
+    Plain weeks, "W", which pandas reads as "W-SUN", count as seven days.
+    """
     is_weeks = offset.name in ("W", "W-SUN")
     return pd.Timedelta(weeks=offset.n) if is_weeks else pd.Timedelta(offset.nanos)
 
@@ -62,7 +65,8 @@ def _times(axis: Axis, dim: str, memory: int) -> Any:
 def window_starts(axis: Axis, dim: str, window: Any, memory: int) -> Array:
     """Return, for each position of an axis of times, the first position of the rolling window that ends there.
 
-    `window` is a duration such as "7D". A time exactly that long before is outside the window, as in pandas.
+    `window` is a duration such as "7D". A time exactly that long before is outside the window, as in pandas. If the
+    times have a zone, no two share a date, and the window is whole days, the days are counted by the calendar.
     """
     duration, times = _duration(window), _times(axis, dim, memory)
     if getattr(times, "tz", None) and duration == duration.floor("D"):

@@ -36,9 +36,9 @@ def _silence_beta_warning() -> None:
 
 
 class Device:
-    """Draws the batches of `epochs` as torch tensors on a device. Data that fits there is uploaded only once.
+    """Delivers the minibatches of `epochs` as torch tensors on a device. Data that fits there is uploaded only once.
 
-    `keeps_sparse` says whether sparse modalities stay sparse.
+    With `keeps_sparse`, sparse arrays give sparse CSR tensors. Otherwise they give dense ones.
     """
 
     def __init__(self, device: Any, epochs: Epochs, keeps_sparse: bool) -> None:
@@ -77,9 +77,10 @@ class Device:
         return torch.sparse_csr_tensor(pointers, columns, values, shape, check_invariants=False)
 
     def _send_rows(self, modality: Modality, rows: Rows) -> Any:
-        """Copy rows to the device, and return them as a tensor.
+        """Copy some rows of one of the loader's arrays to the device, and return them as a dense torch tensor.
 
-        For rows that stay sparse, return the pointers on the host, and the columns and values on the device.
+        For rows that stay sparse, return the CSR pointers on the host, and the columns and values on the device. Values
+        that are not complex are viewed as integers, until `_typed` restores their type.
         """
         if not isinstance(rows, Csr):
             return self._send(rows)
@@ -144,9 +145,10 @@ class Device:
         return pointers, sent[1].index_select(0, entries), sent[2].index_select(0, entries)
 
     def batches(self, epoch: int) -> Iterator[tuple[Any, list[Any]]]:
-        """Yield the row numbers and each modality's tensor for every batch of an epoch.
+        """Yield, for each minibatch of an epoch, its row numbers and a list with those rows of each array, on the
+        device.
 
-        The order is the same whether or not the data fits on the device, because ranks may differ in that.
+        The order is the same whether or not the data fits on the device, because training processes may differ in that.
         """
         modalities, sampling = self._epochs.modalities, self._epochs.sampling
         if self._fits is None:

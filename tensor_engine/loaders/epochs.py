@@ -17,7 +17,7 @@ Drawn: TypeAlias = tuple[Array, list[Rows]]
 
 
 class _WindowLoad(NamedTuple):
-    """One task's share of filling a shuffle window: a read of the same rows from each stored array."""
+    """One task's work in loading rows that are shuffled together: a read of the same rows from each array on disk."""
 
     readings: Sequence[RowRead]
 
@@ -43,7 +43,10 @@ class _WindowFiller:
         self._done = 0
 
     def advance(self, fraction: float) -> None:
-        """Move the results of reading tasks into the buffers, until at least this `fraction` of the tasks is in."""
+        """Copy the rows that tasks have read into the shuffling buffers, waiting for the tasks if need be.
+
+        Stop once the rows of at least this `fraction` of all the tasks have been copied.
+        """
         while self._done < fraction * self._loads:
             for buffer, load in zip(self._buffers, next(self._results), strict=True):
                 if not self._done:

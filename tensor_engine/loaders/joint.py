@@ -19,7 +19,10 @@ from tensor_engine.tensor import BaseTensor
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """One minibatch. Each list has an item for each modality, which is None where the loader was given no array."""
+    """One minibatch of a `JointLoader`: the same rows of all its arrays, and the numbers of those rows.
+
+    Each list matches the loader's argument of the same name, and has None where the loader was given no array.
+    """
 
     inputs: list[Any]
     input_nulls: list[Any]
@@ -89,7 +92,7 @@ class JointLoader:
         Lists with an array for each modality, all with equally many rows: dense storage, scipy.sparse or
         `SparseTensor`, in memory or on disk. All but `inputs` may be left out, or hold None. There may be more
         or fewer outputs than inputs, and each list of nulls is as long as the list that it goes with. A pandas
-        Categorical whose categories are not numbers gives its codes. So does the name of an annotation of the first
+        Categorical of text or other Python objects gives its codes. So does the name of an annotation of the first
         tensor's rows, such as ``"cell_type"``, unless that holds numbers; `categories` says what its codes stand for.
     batch_size
         The number of rows in a batch. The last batch may be shorter.
@@ -210,7 +213,7 @@ class JointLoader:
         return dict(self._categories)
 
     def __len__(self) -> int:
-        """Return the number of batches in an epoch, which is the same on every rank."""
+        """Return the number of batches that this process gets in an epoch. All training processes get equally many."""
         return -(-self._epochs.sampling.draws // self._epochs.sampling.batch_size)
 
     def set_epoch(self, epoch: int) -> None:

@@ -54,7 +54,11 @@ class WindowBuffer(Protocol):
 
 
 class Modality(ABC):
-    """One array that a loader draws rows from. A sparse one has a `fill`, and its rows come as `Csr`."""
+    """One of the arrays from which a loader draws minibatches of rows.
+
+    If it is sparse, `fill` is the value of its unstored cells, and its rows come as `Csr`. If it is dense, `fill` is
+    None.
+    """
 
     def __init__(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any], fill: np.generic | None) -> None:
         if not shape:
@@ -66,7 +70,7 @@ class Modality(ABC):
     @property
     @abstractmethod
     def entries(self) -> int:
-        """Return the approximate number of stored values."""
+        """Return about how many values the array stores. A dense array stores one for each cell."""
 
 
 class Resident(Modality):
@@ -77,7 +81,7 @@ class Resident(Modality):
 
 
 class Stored(Modality):
-    """One of a loader's arrays that tasks read from storage, as many rows at a time as are shuffled together."""
+    """One of a loader's arrays that is not in memory, so that tasks must read its rows before they are used."""
 
     need: MinMemory
     row_layout: RowLayout
@@ -278,7 +282,10 @@ class _SparseStored(Stored):
 
 
 def _category_codes(column: Any) -> Any:
-    """Return the codes of a categorical pandas column whose categories are not numbers, and anything else unchanged."""
+    """Return the int64 codes of a categorical pandas column whose categories are text or other Python objects.
+
+    Return anything else unchanged, including categories that are NumPy numbers or times.
+    """
     is_categorical = is_instance(getattr(column, "dtype", None), "pandas", "CategoricalDtype")
     if not is_categorical or np.asarray(column.dtype.categories).dtype != object:
         return column
@@ -286,10 +293,10 @@ def _category_codes(column: Any) -> Any:
 
 
 def annotation_values(tensor: BaseTensor, name: str, engine: Engine) -> tuple[Array, Any]:
-    """Return an annotation of a tensor's rows as an array, and its categories.
+    """Return the annotation `name` of a tensor's first axis as a NumPy array, and its categories.
 
-    Numbers are returned as they are, with None for the categories. Other values become integer codes, with a pandas
-    Index of what the codes stand for.
+    Numbers and booleans are returned with None for the categories, and become float64 if some are missing. Other values
+    become int64 codes, with -1 for a missing value, and come with a pandas Index of what the codes stand for.
     """
     table, work = tensor._axes[0].annotation([name], tensor.dims[0]), f"Holding the annotation {name!r}"
     labels.check_room(12 * table.length, engine.memory, work)

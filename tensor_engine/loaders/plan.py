@@ -50,7 +50,7 @@ class RowLayout:
 
 @dataclass(frozen=True)
 class Sampling:
-    """The settings that decide which rows one rank draws in an epoch."""
+    """The settings that decide which rows one training process, number `rank` of `world_size`, draws in an epoch."""
 
     count: int  # This is the number of rows for all ranks together.
     batch_size: int
@@ -62,19 +62,25 @@ class Sampling:
 
     @property
     def share(self) -> int:
-        """Return the number of rows that are allotted to each rank, which is one process of distributed training."""
+        """Return the number of rows that are allotted to each training process, before any rounding to whole batches.
+
+        An uneven division is rounded up, or with `drop_last` down, except in bootstrap order.
+        """
         rounds_down = self.drop_last and self.order != "bootstrap"
         return self.count // self.world_size if rounds_down else -(-self.count // self.world_size)
 
     @property
     def draws(self) -> int:
-        """Return the number of rows that each rank draws in an epoch."""
+        """Return the number of rows in all the batches that one training process gets in an epoch."""
         if self.order == "bootstrap":
             return self.share + -self.share % self.batch_size
         return self.share - self.share % self.batch_size if self.drop_last else self.share
 
     def random(self, epoch: int, *stream: int) -> np.random.Generator:
-        """Return a random generator for an epoch. Without `stream`, it gives the same numbers on all ranks."""
+        """Return a random generator that depends only on the seed, the epoch and the integers `stream`.
+
+        Without `stream`, it gives the same numbers in all training processes.
+        """
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(epoch, *stream)))
 
     def stretches(self) -> list[tuple[int, int]]:
@@ -87,7 +93,10 @@ class Sampling:
         return [(low, high)] if high <= self.count else [(low, self.count), (0, high - self.count)]
 
     def resident_rows(self, epoch: int) -> Array:
-        """Return the rows that this rank draws in an epoch if all arrays are in memory."""
+        """Return the numbers of the rows that this training process draws in an epoch, in order.
+
+        This applies only if all the loader's arrays are in memory, so that the rows can be taken in any order.
+        """
         if self.order == "bootstrap":
             return self.random(epoch, self.rank).integers(0, self.count, self.draws)
         places = rows_in(*np.array(self.stretches()).T)[: self.draws]
@@ -106,16 +115,20 @@ class ShuffleWindow:
     seed: int
 
     def positions(self) -> Array:
-        """Return the rows to draw from the window, in order, as positions among the window's own rows."""
+        """Return the order in which to draw the rows that are loaded together, as positions among those rows.
+
+        There are `draws` positions. They are sequential, shuffled or drawn with replacement, as `order` says.
+        """
         count, random = int((self.stops - self.starts).sum()), np.random.default_rng(self.seed)
         if self.order == "bootstrap":
             return random.integers(0, count, self.draws)
         return np.arange(self.draws) if self.order == "sequential" else random.permutation(count)[: self.draws]
 
     def loads(self, nbytes: int) -> list[tuple[Array, Array]]:
-        """Split the window into tasks of about `nbytes`, and return the starts and stops of each task's rows.
+        """Divide the reading of these ranges of rows into tasks of about `nbytes`, and return each task's starts and
+        stops.
 
-        Neighbouring blocks are joined into one range.
+        Ranges that touch within a task are joined into one.
         """
         numbers = (self.sizes.cumsum() - self.sizes) // nbytes
         loads = []

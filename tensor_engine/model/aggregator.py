@@ -32,9 +32,9 @@ class ReducedCells:
         return (float(self.size) if self.size.bit_length() <= 1023 else np.inf) - stored
 
     def unstored_exponents(self, stored: Array) -> Array:
-        """Return the numbers of unstored cells as int64, for use as exponents.
+        """Return ``size - stored`` as int64: the power to which a product raises the fill value of its unstored cells.
 
-        A number that is too large is replaced by a smaller one that gives the same powers in 64-bit arithmetic.
+        A number that is too large is replaced by a smaller one that gives the same powers in 64-bit integer arithmetic.
         """
         return (self.size if self.size < 2**63 else self.size % 2**62 + 2**62) - stored
 
@@ -46,8 +46,9 @@ class Aggregator(ABC):
     times, and `finish` turns them into results. A subclass needs only those three methods. The others are built on
     them, and may be overridden for speed.
 
-    The blocks of `lift`, `lift_stretches`, `scatter_values` and `scatter_lifted` may hold tiles, which raise if a
-    method does something that a tile program cannot. It is then called again with arrays.
+    In place of arrays, `lift`, `lift_stretches`, `scatter_values` and `scatter_lifted` may be given `Tile`
+    placeholders, which record NumPy operations so that they can be run as one compiled program. A placeholder raises at
+    an operation that it cannot record, and the method is then called again with arrays.
     """
 
     #: The type of the finished values.
@@ -89,8 +90,8 @@ class Aggregator(ABC):
     def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
         """Aggregate a block's raw values into `totals`, which are arrays of partial results with a row for each key.
 
-        The keys are marked in `seen`, at least those whose totals are all zero. If there is only one total, the keys do
-        not matter.
+        `seen` is a mask with an item for each key. It need be set only for the block's keys whose totals are all zero,
+        to tell them from keys without values. If `seen` has one item, all values go to that total, whatever their keys.
         """
         if len(seen) == 1:
             self.scatter_combined(totals, seen, self.lift_stretches(block, *_one_stretch(block.keys)))
@@ -127,7 +128,7 @@ class Aggregator(ABC):
 def _one_stretch(keys: Any) -> tuple[Any, Any]:
     """Return the arrays ``[0]`` and ``[0, len(keys)]``: the key and the bounds of one group that holds all `keys`.
 
-    If `keys` is a tile, so are the results.
+    If `keys` is a `Tile`, a placeholder that records operations on an array, so are the results.
     """
     if not isinstance(keys, Tile):
         return np.zeros(1, np.uint32), np.array([0, len(keys)])
@@ -172,7 +173,10 @@ class UfuncAggregator(Aggregator):
 
     @property
     def _has_loops(self) -> bool:
-        """Whether every column is a scalar sum, minimum or maximum, for which there are compiled loops."""
+        """Whether compiled loops can merge the partial results.
+
+        Each of their columns must have one number in a row, and be a sum, or a minimum or maximum of a supported type.
+        """
         return all(
             not field.shape and (ufunc is np.add or (ufunc in _EXTREMES and fits_a_tile(field.dtype)))
             for ufunc, field in zip(self._ufuncs, self.fields, strict=True)
@@ -225,7 +229,7 @@ class UfuncAggregator(Aggregator):
 
 
 def _entries(column: Any, field: Field) -> Any:
-    """Return a column in the field's type, laid out as a compiled loop needs it."""
+    """Return the array `column` converted to ``field.dtype``, and contiguous and aligned for a compiled loop."""
     return for_loop(column.astype(field.dtype, copy=False))
 
 
@@ -287,9 +291,10 @@ def reduce_groups(ufunc: np.ufunc, block: Block, column: Array, starts: Array) -
 
 
 def combined(block: Block, combine: Combine | None) -> Block:
-    """Return a sorted block with the entries of each key combined into one.
+    """Merge the entries of a sorted block that share a key, and return a block with one entry for each key.
 
-    If `combine` is None, the keys must already be distinct.
+    `combine` computes the merged columns from the block and the start of each group of equal keys. If it is None, the
+    keys must already be distinct.
     """
     if combine is None or (starts := group_starts(block.keys)) is None:
         return block
@@ -297,7 +302,11 @@ def combined(block: Block, combine: Combine | None) -> Block:
 
 
 def combine_neighbours(blocks: Iterable[Block], combine: Combine | None) -> Iterator[Block]:
-    """Yield sorted, non-empty blocks with the entries of each key combined into one, even across blocks."""
+    """Merge the entries that share a key in a sorted stream of non-empty blocks, even across blocks, and yield blocks.
+
+    `combine` computes the merged columns from a block and the start of each group of equal keys. If it is None, the
+    keys must already be distinct.
+    """
     held = None
     for block in blocks:
         if held is not None:

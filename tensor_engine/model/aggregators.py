@@ -43,9 +43,10 @@ def widest(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def kernel_type(given: np.dtype[Any], dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Return the type in which to pass values of type `given` to a kernel that converts them to `dtype`.
+    """Return the type in which to pass values of type `given` to a compiled loop that accumulates them as `dtype`.
 
-    Kernels are compiled only for the usual types, so other types are converted beforehand.
+    The loops widen float32 to a float, and 32-bit integers to any other type, by themselves, so those keep their type.
+    All other values are converted to `dtype` beforehand.
     """
     return given if given.char in ("f" if dtype.kind == "f" else "iI") else dtype
 
@@ -160,9 +161,10 @@ class WideSum(Aggregator):
 
 
 class Mean(Sum):
-    """Computes the mean as a sum, with one more column if that is needed to find the divisor.
+    """Computes the mean of the values of each key, leaving out NaN if `skip_nan` is true.
 
-    If only stored values take part, that column counts them. Otherwise it counts the NaN that are skipped.
+    If `cells` is given, the unstored cells take part with their fill value. Otherwise only the stored values do. The
+    partial result is a sum, with the counts that are needed to find the divisor.
     """
 
     def __init__(self, skip_nan: bool, dtype: np.dtype[Any], cells: ReducedCells | None = None) -> None:

@@ -15,7 +15,10 @@ from tensor_engine.model.tiles import Tile
 
 
 class Block:
-    """An array of keys, and columns with a row for each key. Code that is handed a block must not write to it."""
+    """Some entries of a sparse tensor in memory: an array of keys, and columns with a row for each key.
+
+    A key is the row-major offset of an entry's cell. Code that is handed a block must not write to it.
+    """
 
     __slots__ = ("arrays",)
 
@@ -32,7 +35,7 @@ class Block:
 
     @property
     def values(self) -> Array:
-        """The first column."""
+        """The entries' values, which are the first array after the keys."""
         return self.arrays[1]
 
     @property
@@ -67,7 +70,7 @@ class Block:
         return self[first_at_least(self.keys, low) : stop]
 
     def among(self, keys: Array) -> "Block":
-        """Return the entries of this sorted block whose keys are among the sorted `keys`."""
+        """Return the entries of this sorted block whose keys are among the sorted `keys`. Neither may repeat a key."""
         if len(self):
             keys = keys[first_at_least(keys, self.first) : first_at_least(keys, self.last + 1)]
         positions, found = locate(self.keys, keys)
@@ -80,7 +83,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Field:
-    """The type of one array of a block, and the shape of its rows."""
+    """Describes one array in a block of tensor entries: its dtype, and the shape of what it holds for each entry."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...] = ()
@@ -95,7 +98,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Schema:
-    """The fields of the arrays of a block. The first field is that of the keys."""
+    """Describes the arrays in a block of tensor entries, by a dtype and a row shape for each. The keys come first."""
 
     fields: tuple[Field, ...]
 

@@ -50,7 +50,11 @@ class Box:
 
     @functools.cached_property
     def cuts(self) -> dict[int, "_Cut"]:
-        """For each axis that the box covers only in part, the object that finds the entries at its chosen indices."""
+        """A filter for each axis on which only some indices are selected, by the number of the axis.
+
+        The filter finds the entries whose index on that axis is selected, and the position of that index in the
+        selection.
+        """
         return {
             axis: _Cut(self.space, axis, span)
             for axis, span in enumerate(self.spans)
@@ -75,9 +79,10 @@ class Box:
         return rank
 
     def key(self, rank: int) -> int:
-        """Return the key, in the whole tensor, of the box's cell number `rank` in row-major order.
+        """Return the row-major offset in the whole tensor of the selected cell that is number `rank` in row-major
+        order.
 
-        Past the last cell, return that cell's key + 1.
+        If `rank` is past the last selected cell, return that cell's offset plus 1, or 0 if nothing is selected.
         """
         if self.is_stretch:
             return self.first + min(rank, self.inner.cells)
@@ -86,10 +91,11 @@ class Box:
         return self.space.offset(int(span[i]) for span, i in zip(self.spans, self.inner.point(rank), strict=True))
 
     def key_ranges(self, gap: int, start: int = 0, stop: int | None = None) -> list[tuple[int, int]]:
-        """Return half-open ranges of the tensor's keys that cover the box's cells number `start` to `stop`.
+        """Return half-open ranges of row-major offsets in the tensor that cover the selected cells `start` to `stop`.
 
-        A new range begins where the box skips at least `gap` keys between two positions of its first axis that has
-        several.
+        The ranges may include cells that are not selected. They are split only on the first axis that has several
+        selected indices, where the indices that are skipped there hold at least `gap` cells. There is just one range if
+        `gap` is 0, or if the cells span more than `_MAX_SEPARATE` of those indices.
         """
         stop = self.inner.cells if stop is None else stop
         if start >= stop:
@@ -143,10 +149,11 @@ class _Cut:
 
 
 def _numbering(source: Box, target: Box) -> dict[int, Array]:
-    """Return ``{axis: table}`` if moving entries from `source` to `target` only picks positions of one axis.
+    """Return ``{axis: table}`` if the selection `source` picks indices of only one axis, and `target` is a whole
+    tensor.
 
-    The table has the new position of each old one, or -1. In any other case, or if there is no such table, return an
-    empty dict.
+    The table is an array with the new index of each old one, or -1. Return an empty dict in any other case, and also if
+    the indices are a range or the axis is too long for such an array.
     """
     if source.inner.cells and len(source.cuts) == 1 and source.inner.shape == target.space.shape:
         return {axis: cut.lookup for axis, cut in source.cuts.items() if cut.lookup is not None}
@@ -185,5 +192,5 @@ def move(block: Block, source: Box, target: Box) -> Block:
 
 
 def moving_bytes(source: Box) -> int:
-    """Return the working memory for each entry that `move` takes out of `source`: coordinates, keys and masks."""
+    """Return the bytes of working memory that `move` needs for each entry when it copies the selection `source`."""
     return 16 * source.space.ndim + 48

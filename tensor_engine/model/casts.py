@@ -30,9 +30,10 @@ def fill_of(value: Any, dtype: np.dtype[Any]) -> np.generic:
 
 
 def checked_cast(values: Array, dtype: np.dtype[Any], subject: Callable[[int], str]) -> Array:
-    """Convert `values` to `dtype`, and raise if one would wrap around or lose a fraction. Floats may be rounded.
+    """Convert `values` to `dtype`, and raise if one would wrap around, or lose a fraction or an imaginary part.
 
-    `subject` takes a position, and returns the words that name the value there in the error.
+    Conversion to a float type may round or overflow to infinity, and conversion to bool never raises. `subject` takes a
+    position, and returns the words that name the value there in the error.
     """
     if values.dtype == dtype:
         return values

@@ -19,10 +19,10 @@ _SMALL_TOTAL = 2**61  # This limit leaves room for a symmetric matrix, which has
 
 
 class _Checked(Aggregator):
-    """Runs another aggregator, and raises where a conversion would change a value or a result.
+    """Runs another aggregator, and raises if a value or a result would wrap around, or lose a fraction, when converted.
 
-    Values are converted to the type of the inner aggregator, and its results to `dtype`. `space` is that of the keys,
-    so that a message can name the cell.
+    Values are converted to the type of the inner aggregator, and its results to `dtype`, both by `checked_cast`.
+    `space` turns keys into coordinates, so that a message can name the cell.
     """
 
     def __init__(self, inner: Aggregator, space: KeySpace, dtype: np.dtype[Any]) -> None:
@@ -65,10 +65,10 @@ class _NoDuplicates(_Checked):
 
 
 class _CheckedIntegerSum(_Checked):
-    """Adds up integers, and raises only if the final total does not fit `dtype`.
+    """Adds up integers, and raises OverflowError if a final total does not fit `dtype`. A partial sum need not fit.
 
-    Give `max_magnitude` if the values are too few and too small for any sum to overflow 64 bits. Without it, the sums
-    take 128 bits.
+    The sums take 128 bits, unless `max_magnitude` is given. Give it only if the values are too few and too small for
+    any sum to overflow 64 bits. A value that exceeds it, or is not a 64-bit integer, is an error too.
     """
 
     def __init__(self, space: KeySpace, dtype: np.dtype[Any], max_magnitude: int | None = None) -> None:

@@ -39,13 +39,19 @@ class Fibres(NamedTuple):
         return of_fibres.repeat(np.diff(self.edges), axis=0)
 
     def rows(self, results: Array) -> Block:
-        """Return a block with an entry for each cell of `results`, a dense matrix with a row for each fibre."""
+        """Convert `results`, a dense matrix with a row for each of these fibres (rows of a tensor), to a block of
+        entries.
+
+        Every cell becomes an entry. Its key is made of its fibre's position on the other axes and its column in
+        `results`.
+        """
         return unfold_rows(self.outer, results.shape[1], Block(self.keys, results))
 
     def keys_at(self, width: int, lengths: Array, positions: Array) -> Array:
-        """Return the keys of result entries, where each of these fibres becomes one of `width` cells.
+        """Return the keys, or row-major offsets, of result entries in a tensor whose last axis has `width` cells.
 
-        Fibre i gets ``lengths[i]`` entries. `positions` has each entry's index within its fibre.
+        The other axes are those that tell these fibres (rows of the input) apart. Fibre i gets ``lengths[i]`` entries,
+        and `positions` has each entry's index on the last axis.
         """
         target = KeySpace((*self.outer.shape, width))
         if target.words == 1:
@@ -55,14 +61,17 @@ class Fibres(NamedTuple):
         return target.encode(*coords, positions.astype(np.int64))
 
     def split(self, maximum: int) -> Iterator["Fibres"]:
-        """Yield the same entries, with at most `maximum` fibres at a time."""
+        """Yield the same entries in batches of at most `maximum` fibres, which are rows along the last axes."""
         for start in range(0, len(self.keys), maximum):
             edges, keys = self.edges[start : start + maximum + 1], self.keys[start : start + maximum]
             yield Fibres(self.space, self.block[edges[0] : edges[-1]], self.outer, keys, edges - edges[0])
 
 
 class Room(NamedTuple):
-    """Memory limits for an operation along fibres, in entries: for one block of results, and kept between batches."""
+    """Limits on the memory of an operation along a tensor's rows, both counted in entries.
+
+    `results` is the most in one block of results. `kept` is the most to carry over from one batch of input to the next.
+    """
 
     results: int
     kept: int
@@ -70,9 +79,10 @@ class Room(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FibreKernel(ABC):
-    """An operation that makes a result fibre from each input fibre that has entries. Fibres lie on the last axes.
+    """An operation, such as a sort, that makes a result from each *fibre* of a tensor that has stored entries.
 
-    A kernel knows nothing of the other axes, so a slice of those can be taken before it runs.
+    A fibre is all the cells that differ only on the last axes, such as a row of a matrix. The operation knows nothing
+    of the other axes, so a slice of those can be taken before it runs.
     """
 
     #: The shape of one fibre of the input, and the value of its unstored cells.
@@ -89,7 +99,7 @@ class FibreKernel(ABC):
     @property
     @abstractmethod
     def label(self) -> str:
-        """The text that `explain` shows for this kernel."""
+        """The few words that describe this operation in the plan that `explain` prints."""
 
     @property
     @abstractmethod
@@ -98,9 +108,11 @@ class FibreKernel(ABC):
 
     @abstractmethod
     def __call__(self, batches: Iterator[Fibres], room: Room) -> Iterator[Block]:
-        """Apply the operation, and yield sorted blocks of results within the size limits of `room`.
+        """Apply the operation to some fibres, such as rows of a matrix, and yield sorted blocks of the results'
+        entries.
 
-        `batches` is one batch of whole fibres, or the batches of one long fibre.
+        `batches` is one batch of whole fibres, or the batches of one long fibre. `room` limits the entries in a block
+        of results, and those that are kept between batches.
         """
 
     @property
@@ -110,22 +122,22 @@ class FibreKernel(ABC):
 
     @property
     def growth(self) -> int:
-        """The most entries that the kernel makes for one entry of the input."""
+        """The most result entries that the operation can make for each stored entry of its input."""
         return math.prod(self.result_shape)
 
     @property
     def usual_growth(self) -> int:
-        """An estimate of the entries made for one entry of the input, by which work is divided into tasks."""
+        """The expected number of result entries for each stored entry of the input, which is used to size tasks."""
         return self.growth
 
     @property
     def fibre_bytes(self) -> int:
-        """The bytes that the operation takes for each fibre, such as a row of a matrix, in a batch."""
+        """The working memory that the operation needs for each fibre, such as a matrix row, besides its entries."""
         return 32
 
     @property
     def table_bytes(self) -> int:
-        """The memory of the arrays that the kernel itself holds."""
+        """The total bytes of the NumPy arrays among this object's attributes, such as look-up tables."""
         return sum(each.nbytes for each in vars(self).values() if isinstance(each, np.ndarray))
 
     @property
@@ -135,9 +147,10 @@ class FibreKernel(ABC):
 
 
 def fibre_batches(blocks: Iterable[Block], length: int, longest: int, may_cut: bool) -> Iterator[Block]:
-    """Yield sorted entries in blocks of whole fibres of `length` cells.
+    """Regroup sorted blocks of entries, and yield blocks that hold whole fibres, which are rows of `length` cells.
 
-    A fibre with more than `longest` entries is cut, and has its blocks to itself. Without `may_cut` that is an error.
+    If more than `longest` entries of one fibre have to be held while waiting for its end, that fibre is yielded in
+    several blocks that hold nothing else. Without `may_cut`, BudgetError is raised instead.
     """
     waiting: list[Block] = []
     count = long_end = 0

@@ -54,9 +54,9 @@ def whole_fibres(blocks: Iterable[Block], length: int) -> Iterator[Block]:
 
 
 def best_of_fibres(space: KeySpace, count: int, largest: bool, block: Block) -> Block:
-    """Return the `count` largest or smallest entries of each fibre of a sorted block.
+    """Return the `count` largest, or else smallest, stored entries of each row along the last axis of a sorted block.
 
-    NaN is chosen last, and ties go to the lower index.
+    The entries keep their order. NaN is chosen last, and ties go to the lower index.
     """
     if len(block) <= count:
         return block

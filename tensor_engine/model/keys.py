@@ -22,7 +22,7 @@ def flat_rows(array: Array) -> tuple[Array, Any]:
 
 
 def low_words(keys: Array) -> Array:
-    """Return the least significant word of each key."""
+    """Return the lowest 64 bits of each key. Wider keys are rows of uint64, with the most significant first."""
     return keys if keys.ndim == 1 else keys[:, -1]
 
 
@@ -36,7 +36,7 @@ def key_at(keys: Array, position: int) -> int:
 
 
 def to_keys(values: Sequence[int], words: int) -> Array:
-    """Return Python ints as a uint64 array of shape ``(n, words)``."""
+    """Return a uint64 array in which each non-negative int is a row of `words` parts, most significant first."""
     data = b"".join(value.to_bytes(8 * words) for value in values)
     return np.frombuffer(data, ">u8").astype(np.uint64).reshape(-1, words)
 

@@ -36,9 +36,11 @@ def _loops(ufunc: np.ufunc) -> dict[str, tuple[int, int]]:
 
 
 def numpy_loop(ufunc: np.ufunc, dtypes: Sequence[np.dtype[Any]]) -> tuple[int, int] | None:
-    """Return the addresses of a ufunc's loop for some types and of its data, if the loop can run without Python.
+    """Return the addresses of NumPy's C function for a ufunc on `dtypes`, and of the extra data that it is called with.
 
-    The loop's arguments point to the addresses of the arrays, to their length, to their strides and to that data.
+    `dtypes` has the types of the inputs and then of the output. Return None if there is no such function, or if it may
+    raise a Python exception. The function's arguments point to the addresses of the arrays, to their length, to their
+    strides and to that data.
     """
     if ufunc is np.power and dtypes[-1].kind != "f":  # It raises a Python exception for a negative exponent.
         return None

@@ -52,10 +52,11 @@ def _places(method: str, count: Array, q: Array) -> tuple[Array, Array]:
 
 
 def _among_stored(census: Census, places: Array) -> Array:
-    """Convert positions in the sorted order of all a fibre's cells to positions among its sorted stored entries.
+    """Convert positions among all the sorted cells of a tensor's row to positions among its sorted stored entries.
 
-    `places` has a row for each fibre, and `census` has their counts. A position that falls on an unstored cell gives
-    -1. Those above the unstored cells are counted from the end, which is exact however long a fibre is.
+    `places` has the positions for each row, and `census` counts each row's stored and unstored cells. A position that
+    falls on an unstored cell gives -1. Those above the unstored cells are counted from the end, which is exact however
+    long a row is.
     """
     stored, below = census.stored[:, None], census.below[:, None]
     from_end = (stored + census.unstored[:, None] - 1) - places
@@ -65,7 +66,10 @@ def _among_stored(census: Census, places: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Quantiles(ValueKernel):
-    """Computes the quantiles `q` of each fibre, by one of NumPy's methods or by the method ``"median"``."""
+    """Computes the quantiles `q` of each row of a tensor along its last axes, including the unstored cells.
+
+    `method` is one of those of `np.quantile`, or ``"median"``.
+    """
 
     q: tuple[float, ...]
     method: str
@@ -126,10 +130,10 @@ class Quantiles(ValueKernel):
         return found
 
     def _select_from_tallies(self, batches: Iterator[Fibres], places: Array, dtype: np.dtype[Any]) -> Array:
-        """Return the values at the sorted positions `places` of each fibre, as order-preserving integer codes.
+        """Return the values that come at the positions `places` when each row of the tensor is sorted.
 
-        The batches hold tallies, which are a fibre's distinct values in order with their counts. Any batches after the
-        first continue the same fibre.
+        They are returned as integers of the type `dtype` that sort as the values do. The batches hold each row's
+        distinct values in order, with their counts. Any batches after the first continue the same row.
         """
         found, left = np.zeros(places.shape, dtype), places.copy()
         for fibres in batches:
