@@ -65,9 +65,10 @@ def _columns(width: int, rows: Array) -> Array:
 
 
 class Data:
-    """The tensor that a CP fit reads again in each iteration, with the count and the sum of squares of its entries.
+    """The tensor that a CP decomposition reads again in each iteration, with its entries' count and sum of squares.
 
-    It is either one scan, whose products tasks add into arrays, or a sorted copy for each axis.
+    `scans` read the entries in sorted order. There is either one, for the tensor as it is, or one for each axis, which
+    reads a copy with the axes rotated so that this axis comes first.
     """
 
     def __init__(self, job: Job, scans: Sequence[Scan], space: KeySpace) -> None:
@@ -94,7 +95,10 @@ class Data:
         return RowCursor(self.slices[axis].rows(phase, what, factors), factors.rank)
 
     def unfolding(self, axis: int) -> Gram:
-        """Return a `Gram` for A' A, where A is the tensor unfolded with a column for each position of `axis`."""
+        """Return a `Gram` that multiplies by A' A, where A is the tensor unfolded with `axis` as its columns.
+
+        This needs the tensor's sorted copy for each axis.
+        """
         order = rotation(len(self.shape), (axis + 1) % len(self.shape))
         return Gram(self._job, self._scans[order[0]], KeySpace(self.shape[each] for each in order), keeps=False)
 
@@ -105,9 +109,10 @@ class Data:
 
 
 def warm_up_limit(data: Data) -> float:
-    """Return the magnitude to which values are clipped during the warm-up.
+    """Return the magnitude to which values are clipped in the first iterations of a CP fit with missing cells.
 
-    The warm-up treats a sample of the cells as the whole tensor, so its few large entries would otherwise dominate.
+    It is half the root mean square of the entries. Those iterations take the missing cells as zeros, so a few large
+    entries would otherwise dominate.
     """
     return data.typical / 2
 
@@ -170,8 +175,9 @@ def _update_whole(
 ) -> tuple[Array, float]:
     """Refit the CP factor of `axis` in place, by least squares over all cells, with the unstored ones as zeros.
 
-    Return its Gram matrix, and the sum of squares that the model explains. `ridge` is each component's penalty,
-    `floor`, if given, is the least value allowed, and the tensor's values are clipped to `limit`.
+    Return its Gram matrix, and the sum of squares that the model explains. `ridge` is each component's penalty, and
+    `floor`, if given, is the least value allowed. The change is multiplied by ``state.relaxation``. If `data` has a
+    sorted copy for each axis, the tensor's values are clipped to the magnitude `limit`.
     """
     factors, product, inner = state.factors, data.product(phase, state.factors, axis, limit), 0.0
     others = np.prod(state.grams[:axis] + state.grams[axis + 1 :], axis=0)
@@ -223,9 +229,10 @@ def column_sums(factors: Factors, axis: int, function: Callable[[Array], Array] 
 
 
 def _orthogonalised(state: State) -> State:
-    """Make the columns of all factors but the first orthogonal.
+    """Make the columns of a CP fit's factors nearly orthonormal, in place, and return the new state.
 
-    Components that start alike chase one pattern and miss others, or take hundreds of iterations to separate.
+    The first factor is left alone, and so is any with fewer rows than columns. Without this step, components that start
+    alike chase one pattern and miss others, or take hundreds of iterations to separate.
     """
     rank = state.factors.rank
     for axis, size in enumerate(state.factors.shape):
@@ -236,10 +243,11 @@ def _orthogonalised(state: State) -> State:
 
 
 def _relaxation(state: State, warm_up: int) -> float:
-    """Return the over-relaxation for the next ALS iteration: how far to step, where 1 is the least-squares step.
+    """Return how far the next iteration of a CP fit should move each factor, where 1 is the least-squares step.
 
-    It is 1 until just after the `warm_up` iterations. It grows while the fit's gains shrink slowly, as they do in a
-    long, flat valley.
+    It is 1 until just after the `warm_up` iterations, after a long step has made the fit worse, and throughout a fit
+    that began with the caller's factors. Otherwise it grows while the fit's gains shrink slowly, as they do in a long,
+    flat valley, and falls back toward 1 while they shrink fast.
     """
     if state.is_plain or len(state.fits) < warm_up + 3:
         return 1
@@ -250,10 +258,11 @@ def _relaxation(state: State, warm_up: int) -> float:
 
 
 def _damping(data: Data, state: State, done: int, length: int) -> float:
-    """Return an extra ridge penalty that keeps the early iterations of a fit with missing cells from diverging.
+    """Return an extra ridge penalty that keeps the early iterations of a CP fit with missing cells from diverging.
 
-    The caller multiplies it by an axis's size. It is a multiple of the error's variance over that of a factor's
-    numbers, and fades to zero as the iterations that are `done` reach `length`.
+    It is in proportion to the square of the typical error over a component's expected weight, and the caller multiplies
+    it by an axis's size. It fades to zero as the iterations `done` since the warm-up reach `length`. It is also zero
+    during the warm-up, and in a fit that began with the caller's factors.
     """
     if state.is_plain or not 0 <= done < length or not data.squares:
         return 0

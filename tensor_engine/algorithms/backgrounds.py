@@ -25,9 +25,10 @@ class LowRank(NamedTuple):
 
 
 def computed(t: BaseTensor) -> BaseTensor:
-    """Compute a lazy matrix and return it persisted, in the form that the SVD solvers take.
+    """Compute and keep the entries of a lazy matrix, and return it in the form that the SVD solvers take.
 
-    If the fill value is not zero, it is kept as a constant formula for the unstored cells (a *background*).
+    In that form, the unstored cells are either zero or given by a formula (a *background*). So a fill value other than
+    zero is turned into a constant formula.
     """
     if (t := t.persist())._lazy.is_deferred or t.fill_value == 0:
         return t
@@ -66,7 +67,8 @@ def without_offsets(t: BaseTensor) -> tuple[BaseTensor, Any]:
 def gram_parts(t: BaseTensor) -> tuple[Node, LowRank | None]:
     """Return a matrix D with a fill value of zero, and a low-rank term or None, that give ``t.T @ t`` as D' D + term.
 
-    If the unstored cells of `t` are no sum of outer products, D has all the cells, which are computed a few at a time.
+    The term accounts for unstored cells of `t` that are not zero. If those are no sum of outer products, or if adding
+    the term would cancel too many digits, D has all the cells instead, which are computed a few at a time.
     """
     if not t._lazy.is_deferred:
         return t._node, None

@@ -23,10 +23,10 @@ class _SharedBlas:
 
     @contextmanager
     def for_task(self, tasks: int) -> Iterator[AbstractContextManager[Any]]:
-        """Give one of `tasks` running tasks a context in which to make each call of BLAS.
+        """Provide, for the life of one of `tasks` parallel tasks, a context manager to enter around each call of BLAS.
 
-        If the tasks are at least as many as the threads of BLAS, it has one thread until the last of them ends, and
-        they call it side by side. Otherwise they take turns.
+        If the tasks are at least as many as the threads of BLAS, then BLAS is limited to one thread until the last of
+        them ends, and they call it side by side. Otherwise the context manager is a lock, so that they take turns.
         """
         with self._state:
             is_limited = self._users > 0 or self._limit(tasks)

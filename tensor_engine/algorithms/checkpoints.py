@@ -15,7 +15,11 @@ _BYTES_PER_SECOND = 5e8  # This is a guess, which is used until one state has be
 
 
 class Checkpoints:
-    """Saves and restores the latest state of some work in the folder `records`. Without that, nothing is kept."""
+    """Saves the latest state of an iterative computation, so that a restarted program can go on from there.
+
+    `records` is the folder to save it in, and `prefix` tells apart the computations that share that folder. Without
+    `records`, nothing is saved, and this object is false.
+    """
 
     def __init__(self, records: Records | None = None, prefix: str = "") -> None:
         self._records, self._prefix = records, prefix

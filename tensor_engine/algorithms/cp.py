@@ -100,10 +100,11 @@ class _Layout:
 
 
 def _layout(job: Job, shape: Sequence[int], rank: int, copies: int, is_partial: bool, has_folder: bool) -> _Layout:
-    """Return the memory plan for a CP fit of this `shape` and `rank` within the job's budget.
+    """Decide how a CP fit of this `shape` and `rank` reads its tensor and keeps its factors within the budget.
 
-    `copies` is the bytes of one number, times the sets of factors that are held at once. `is_partial` says that only
-    stored entries are fitted, and `has_folder` that factors may be kept in files.
+    Return those choices with the memory that they need, or raise BudgetError. `copies` is the bytes of one number,
+    times the sets of factors that are held at once. `is_partial` says that only stored entries are fitted, and
+    `has_folder` that factors may be kept in files.
     """
     width, threads = padded_width(rank), job.shares.threads
     advice = "use a lower rank" if has_folder else "give out= a folder for the factors"
@@ -172,7 +173,9 @@ def _start(
 def _finished(state: State, data: Data, options: AlsOptions) -> State:
     """Return the state of a finished CP fit, tidied for the user, with its components in descending order of weight.
 
-    The columns' signs are made consistent. In a fit to the stored entries, a position that has none gets the mean row.
+    Unless the fit began with the caller's factors, signs are flipped so that only the last factor has columns with a
+    negative sum. In a fit to the stored entries, a position that has none gets the mean row of its factor. In a
+    non-negative fit, tiny numbers become zero.
     """
     factors, weights = state.factors, state.weights
     if options.nonnegative:

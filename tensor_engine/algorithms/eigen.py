@@ -148,7 +148,10 @@ def _checkpoint_values(state: Lanczos, steps: int, residual: float) -> Iterator[
 
 
 def _restore_checkpoint(kept: Checkpoints, new: Lanczos) -> tuple[Lanczos, int, float]:
-    """Return the state, step count and residual of the last checkpoint, reusing the basis and generator of `new`."""
+    """Return the state, the number of steps done and the residual of a Lanczos iteration, as last saved in `kept`.
+
+    They are loaded into the basis and the random generator of `new`. If nothing was saved, return ``new, 0, inf``.
+    """
     if (head := next(values := kept.read(), None)) is None:
         return new, 0, math.inf
     for row, vector in zip(new.basis, values, strict=False):
@@ -170,9 +173,10 @@ def lanczos(
 ) -> Eigen:
     """Return the `count` leading eigenpairs of the symmetric operator `multiply`, by block Lanczos.
 
-    They are orthogonal to the `locked` vectors. The basis holds up to `capacity` vectors. The iteration ends when every
-    residual is within `tol` times the last value, which is checked once in each `period` of steps. Eigenvalues up to
-    `noise` count as zero.
+    They are orthogonal to the `locked` vectors. The basis holds up to `capacity` vectors, and is saved now and then in
+    `progress`. Eigenvalues up to `noise` count as zero. The iteration ends when every residual is within `tol` times
+    the least wanted eigenvalue, which is checked once in each `period` of steps. If it has not converged after 1,000
+    steps, it gives up, and the result's `shortfall` is the relative residual.
     """
     width = block_width(len(locked) + count)
     state, kept = start(locked, width, capacity, random), (progress or Checkpoints()).of(locked, count, capacity)

@@ -79,9 +79,9 @@ class HeldFactors(Factors):
         return self.stacked[int(self.offsets[axis]) :][: self.shape[axis], : self.rank]
 
     def packed(self) -> list[Array]:
-        """Return the factors as contiguous arrays without padding.
+        """Return the factor matrices as contiguous arrays, without the extra columns that pad their rows for SIMD.
 
-        They take over the memory of `stacked`, which must not be used again.
+        They take over the memory in which this object holds them, so it must not be used again.
         """
         rows = self.stacked.reshape(-1)[: len(self.stacked) * self.rank].reshape(-1, self.rank)
         for start in range(0, len(rows) * (self.rank < self.width), self.slab_rows):
@@ -165,7 +165,10 @@ def mapped(path: str) -> Source:
 
 
 class Factor(np.ndarray[Any, Any], DenseTensor):  # type: ignore[misc]
-    """A NumPy array that is also a DenseTensor, so that one program serves factors in memory and in files."""
+    """A factor matrix of a CP decomposition that is in memory, as a NumPy array that is also a `DenseTensor`.
+
+    Factors in files are DenseTensors, so this lets the same code work on both kinds.
+    """
 
     _offset = 0
 

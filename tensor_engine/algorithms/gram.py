@@ -55,7 +55,10 @@ def orthonormalise(matrix: Array) -> None:
 
 
 def approach_bytes(size: int, count: int) -> tuple[int, int]:
-    """Return the memory in each task, and in the driver, for `Gram.approach` with `count` vectors of length `size`."""
+    """Return the bytes that power iterations on A' A take with `count` vectors of length `size`.
+
+    The first number is for each task, and the second for the calling process. `Gram.approach` runs the iterations.
+    """
     return size * (16 * padded_width(count) + ENTRY_BYTES), size * 24 * padded_width(count)
 
 
@@ -74,9 +77,10 @@ class Gram:
         return self._whole("multiply", None, kept)
 
     def rounded_matrix(self, probes: Array, kept: Checkpoints | None = None) -> tuple[Array, Array]:
-        """Return A' A with the long rows of A multiplied in single precision, and a sample of its rounding error.
+        """Return A' A computed partly in single precision, and a sample of its rounding error.
 
-        The sample is the vectors `probes` times the difference from the exact matrix. Progress is saved in `kept`, if
+        Single precision is used for the rows of A that have enough entries to be multiplied as dense. The sample is
+        `probes`, which has vectors as rows, times the difference from the exact A' A. Progress is saved in `kept`, if
         given.
         """
         total = self._whole("multiply in single precision", probes, kept)
@@ -95,7 +99,10 @@ class Gram:
         return total
 
     def times(self, vectors: Array, phase: str) -> Array:
-        """Return the Gram matrix times the columns of `vectors`."""
+        """Return A' A times the matrix `vectors`, in one pass over the entries of A and without forming A' A.
+
+        `phase` names the pass in progress reports.
+        """
         return self._passes.total(phase, _products, padded(vectors))[:, : vectors.shape[1]]
 
     def approach(self, vectors: Array, steps: int, limit: float | None = None) -> None:

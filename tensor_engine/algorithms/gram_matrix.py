@@ -25,10 +25,11 @@ _PANEL_BYTES = 2**14  # Each column of a panel has this many bytes.
 
 @dataclass(frozen=True)
 class GramOptions:
-    """The settings of a task that computes a part of A' A: A's number of columns, and the tasks in its process.
+    """The settings of a task that computes a part of A' A, where A has `size` columns.
 
-    With `probes`, which are vectors as rows, BLAS works in single precision. The task's result then has further rows,
-    with the products of the exact matrix and the probes.
+    `tasks` is the number of such tasks that run at once in its process. If `probes` is given, which has vectors as
+    rows, BLAS works in single precision. The task's result then has a further row for each probe, with its product with
+    that part of A' A in double precision, from which the rounding error can be measured.
     """
 
     size: int

@@ -16,7 +16,7 @@ _kernels = LazyModule("tensor_engine.kernels.paths")
 
 
 def node_type(count: int) -> np.dtype[Any]:
-    """Return the narrowest usual integer type for the positions of `count` nodes."""
+    """Return the integer type for the positions of a graph's `count` nodes: int32 if that is enough, or else int64."""
     return np.dtype(np.int32 if count < 2**31 else np.int64)
 
 

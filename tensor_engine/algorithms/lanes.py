@@ -15,9 +15,10 @@ def padded_width(columns: int) -> int:
 
 
 def lanes_of(width: int) -> tuple[int, ...]:
-    """Return a dummy tuple whose length tells a kernel how many numbers to process at once, in rows of `width`.
+    """Return a tuple of zeros whose length is how many numbers a compiled loop takes at once from rows of `width`.
 
-    The width must already be padded.
+    That length is the greatest power of two, up to 16, that divides `width`. It is passed as a tuple because Numba
+    knows a tuple's length when it compiles.
     """
     return (0,) * math.gcd(width, 16)
 

@@ -26,10 +26,10 @@ _TILE_BITS = 10
 
 
 def decoded(space: KeySpace, task: Task, blocks: Iterator[Block]) -> Iterator[Batch]:
-    """Yield entries as batches of coordinates and values, ordered for the cache.
+    """Yield the entries of `blocks` as batches of ``(coords, values)``, with a row of `coords` for each axis.
 
-    A batch covers few rows of the first factor. It is put in the rough order of the longest other axis, so that the
-    rows of that axis's factor are used while they are in the cache.
+    Each batch is put in the rough order of the longest axis after the first. A product with factor matrices then uses
+    the rows of that axis's factor while they are in the cache.
     """
     axis = 1 + int(np.argmax(space.shape[1:]))
     shift = max(0, space.shape[axis].bit_length() - _TILE_BITS)
@@ -59,7 +59,11 @@ def add_to_slices(limit: float, coords: Array, values: Array, stacked: Array, of
 
 
 def _real_product(space: KeySpace, mode: int, factors: HeldFactors, task: Task, partition: Blocks) -> Array:
-    """Return one partition's MTTKRP for real floats. Batches are used once, so reordering them would not pay."""
+    """Return the part that one partition's entries add to an MTTKRP of real floats, with padded rows.
+
+    That is the tensor, unfolded along `mode`, times the Khatri-Rao product of the other axes' `factors`. The entries
+    are used only once, so they are not reordered for the cache.
+    """
     blocks = batches(partition.read(task), task.batch(8 * space.ndim + 48))
     found = ((space.decode(block.keys, by_axis=True).view(np.uint64), exact_floats(block.values)) for block in blocks)
     return product_of(mode, space.shape[mode], factors, found)
@@ -68,7 +72,11 @@ def _real_product(space: KeySpace, mode: int, factors: HeldFactors, task: Task, 
 def _exact_product(
     space: KeySpace, mode: int, dtype: np.dtype[Any], factors: Sequence[Array], task: Task, partition: Blocks
 ) -> Array:
-    """Return one partition's MTTKRP for integers or complex numbers. `factors` are those of the other modes."""
+    """Return the part that one partition's entries add to an MTTKRP of integers or complex numbers, as `dtype`.
+
+    That is the tensor, unfolded along `mode`, times the Khatri-Rao product of `factors`, which are the matrices of the
+    other axes.
+    """
     out = np.zeros((space.shape[mode], factors[0].shape[1]), dtype)
     axes, rank = [axis for axis in range(space.ndim) if axis != mode], out.shape[1]
     for block in batches(
@@ -89,7 +97,11 @@ def _exact_product(
 
 
 def rank_of(shape: Sequence[int], factors: Sequence[Source | None], name: str, *, may_be_short: bool = False) -> int:
-    """Check the shapes of the factors against the tensor's, and return their number of columns."""
+    """Check that `factors` has a matrix for each axis of `shape`, and return their common number of columns.
+
+    Each needs a row for each position of its axis, or with `may_be_short` may have fewer. A factor that is None is
+    skipped, and the result is 0 if all are. `name` is what errors call the list.
+    """
     if len(shape) < 2:
         raise ValueError("The tensor has one axis. Give one with two or more.")
     if len(factors) != len(shape):
@@ -112,7 +124,11 @@ def _held(factors: Sequence[Source | None], rank: int, dtype: np.dtype[Any], mem
 
 
 def mttkrp(node: Node, factors: Sequence[Source | None], mode: int, engine: Engine) -> Array:
-    """Return the MTTKRP of a node for the axis `mode`. ``factors[mode]`` must be None."""
+    """Return the tensor `node`, unfolded along the axis `mode`, times the Khatri-Rao product of the other factors.
+
+    `factors` has a dense matrix for each axis, except that ``factors[mode]`` must be None. The result has a row for
+    each position of that axis, and as many columns as the factors.
+    """
     rank, sources = rank_of(node.shape, factors, "factors"), [factor for factor in factors if factor is not None]
     common = np.result_type(*(source.dtype for source in sources))
     dtype, size = np.result_type(node.dtype, common), node.shape[mode]

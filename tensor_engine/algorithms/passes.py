@@ -60,19 +60,22 @@ def scan_of(job: Job, node: Node, need: MinMemory) -> Scan:
 
 
 def grouped_partitions(scan: Scan, length: int, group: int) -> list[Blocks]:
-    """Cut a scan into partitions of about `length` entries, only at keys that are multiples of `group`."""
+    """Cut the sorted entries of `scan` into partitions of about `length` entries, for tasks to read.
+
+    Entries that have the same ``key // group``, such as those of one row of a matrix, stay in one partition.
+    """
     return list(cut(scan, length, lambda key: key - key % group))
 
 
 def exact_floats(values: Array) -> Array:
-    """Return values as float32 if that loses nothing, and otherwise as float64."""
+    """Return `values` as a contiguous array of float32 if their type casts safely to that, and otherwise of float64."""
     return np.require(values, np.float32 if np.can_cast(values.dtype, np.float32) else np.float64, ["C", "A", "W"])
 
 
 def _run_term(term: Term, get: Callable[[], Any], task: Task, partition: Any) -> list[Array]:
-    """Run one task of a sum, and return ``[term(get(), task, partition)]``.
+    """Compute one task's part of a sum of arrays, and return it in a list, as ``[term(get(), task, partition)]``.
 
-    The driver takes the array out of the list, so that nothing else holds it while the next task runs.
+    The caller takes the array out of the list, so that nothing else holds it while the next task runs.
     """
     with np.errstate(all="ignore"):
         return [term(get(), task, partition)]
@@ -90,11 +93,12 @@ def fold(
 ) -> Any:
     """Run ``term(operand, task, partition)`` as a task for each partition, and return the sum of the results.
 
-    They are added in their order, to `start` in place, or else to the first result. With neither, the sum is None. Each
-    process gets the operand once. `after_each` is given the number of results so far and their sum.
+    They are added in their order and in place, to `start` if it is given, or else to the first result. Without
+    partitions, `start` is returned. Each process gets the operand once. After each result, `after_each` is called with
+    the number of results so far and their sum.
 
-    Progress is reported under the name `phase`. For that, a partition has the `count` of its entries, and `count` is
-    that of all, if it is known.
+    Progress is reported under the name `phase`. For that, each partition has the `count` of its entries, and the
+    argument `count` is their total, if it is known.
     """
     total = start
     with closing(job.new_scratch()) as scratch:
@@ -146,10 +150,11 @@ def _batch_term(term: BatchTerm, decode: Decoder, keeps: bool, operand: Any, tas
 
 
 class Passes:
-    """Makes repeated passes over a scan, each of which sums a function of the entries over parallel tasks.
+    """Reads a tensor's sorted entries again and again, each time to sum a function of them over parallel tasks.
 
-    With `keeps`, what the first pass decodes stays in memory while there is room. Partitions are dealt to tasks in
-    turn, so each task has about as many that were kept. Sums do not depend on which were kept.
+    `decode` turns the blocks of `scan` into the batches of arrays that such a function takes. Entries with the same
+    ``key // group`` go to one task. With `keeps`, the first pass keeps its batches in memory while there is room, so
+    that later passes need not read them. The sums do not depend on which were kept.
     """
 
     def __init__(self, job: Job, scan: Scan, decode: Decoder, group: int = 1, *, keeps: bool = True) -> None:
@@ -161,7 +166,7 @@ class Passes:
 
     @property
     def tasks(self) -> int:
-        """The number of tasks in a pass."""
+        """The number of tasks among which `total` divides one reading of the tensor's entries."""
         return len(self._tasks)
 
     def _fold(self, phase: str, term: BatchTerm, operand: Any, tasks: Sequence[_TaskInput], **options: Any) -> Array:

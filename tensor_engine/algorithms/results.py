@@ -68,9 +68,10 @@ def new_folder(path: Any, engine: Engine) -> Iterator[str]:
 
 @contextmanager
 def new_output(out: Any, shape: tuple[int, int], dtype: np.dtype[Any], engine: Engine) -> Iterator[SimpleNamespace]:
-    """Provide, as a context manager, an object whose `array` is to be filled with a result.
+    """Provide, as a context manager, an object whose attribute `array` is to be filled with a matrix of this `shape`.
 
-    That is `out` itself if it is an array, a new zarr array if it is a path, and a new NumPy array if it is None.
+    That is `out` itself if it is an array, which must be a writable one of floats. If `out` is None it is a new NumPy
+    array, and if it is a path it is a new zarr array, which appears there only if no error is raised.
     """
     if isinstance(out, str | os.PathLike):
         import zarr

@@ -50,10 +50,10 @@ class Centring:
     background: LowRank | None = None
 
     def inner(self, vectors: Array) -> Array:
-        """Apply the scaling to `vectors`, which are rows, so that A can be multiplied by them as it is stored.
+        """Return the rows of `vectors` times the column scales, so that A as it is stored can be multiplied by them.
 
-        With `of_rows`, subtract each vector's mean instead. Column means are left to the caller. This map is its own
-        transpose.
+        With `of_rows`, return them with each one's own mean subtracted instead. The column means of A are left to the
+        caller. This linear map is symmetric, so it also serves after a product with the transpose of A.
         """
         if self.of_rows:
             return vectors - vectors.mean(axis=1, keepdims=True)
@@ -73,9 +73,10 @@ class Centring:
                 row -= means + (means[index] - means.mean())
 
     def noise(self, vector: Array, rows: int) -> float:
-        """Estimate the rounding error that implicit centring adds to the squared norm of A times a unit `vector`.
+        """Estimate the rounding error in the squared norm of the centred matrix times a unit `vector`.
 
-        A has `rows` rows. The error of the low-rank background is included. Smaller eigenvalues count as zero.
+        The matrix has `rows` rows. The error arises because its column means, and any low-rank term for its unstored
+        cells, are applied to sums and not to the entries. Callers take eigenvalues of A'A below it as zero.
         """
         sizes = np.abs(self.inner(vector))
         error = 0.0 if self.mean is None else rows * float((sizes * np.abs(self.mean)).sum()) ** 2
@@ -179,7 +180,11 @@ def _by_gram(
 def leading_pairs(
     node: Node, count: int, centring: Centring, tol: float, seed: Any, engine: Engine
 ) -> tuple[Array, Array]:
-    """Return the squares of the `count` greatest singular values, and their right vectors as rows."""
+    """Return the squares of the `count` greatest singular values of a matrix, and its right singular vectors as rows.
+
+    The matrix is `node`, centred and scaled as `centring` says. The random start comes from `seed`. A warning is given
+    if the relative residual stays above `tol`.
+    """
     random = np.random.default_rng(seed)
     with checkpoints(engine, node, None if seed is None else random, count, centring, tol) as kept:
         if (found := next(kept.read(), None)) is None:
@@ -203,10 +208,11 @@ def _solve(
     engine: Engine,
     progress: Checkpoints,
 ) -> tuple[Array, Array, float]:
-    """Return the `count` leading eigenvalues of A'A for the centred matrix `node`, their vectors, and a residual.
+    """Return the `count` leading eigenvalues of A'A, their eigenvectors as rows, and the relative residual.
 
-    The residual is zero if the iteration has converged. Squaring hides values far below the first. Those are sought
-    again, with the vectors above them left out.
+    A is the matrix `node`, centred and scaled as `centring` says. The residual is given as zero if it is within `tol`.
+    A'A is formed whole if it is small enough, and otherwise Lanczos iteration is used. Rounding hides eigenvalues far
+    below the greatest, so those are sought again with the vectors already found projected out.
     """
     rows, size = node.shape
     values, vectors, leak, shortfall = np.empty(0), np.empty((0, size)), 0.0, 0.0

@@ -28,9 +28,9 @@ def rotation(ndim: int, axis: int) -> list[int]:
 
 
 def rotations(t: BaseTensor) -> list[BaseTensor]:
-    """Return a persisted copy of the tensor for each axis, with the axes rotated so that it comes first.
+    """Compute and return a copy of `t` for each axis, with the axes rotated so that this one comes first.
 
-    They are made in turn, so each sort has the whole budget.
+    The copies are made one after another, so that each sort has the whole memory budget.
     """
     first = t.persist()
     return [first.transpose(rotation(t.ndim, axis)).persist() for axis in range(t.ndim)]
@@ -42,9 +42,11 @@ def index_type(shape: Sequence[int]) -> type:
 
 @dataclass(frozen=True)
 class SliceSum:
-    """A recipe that reduces each slice of a tensor, which is the entries with one index on an axis, to a row.
+    """Says how to reduce each *slice* of a tensor, which is the entries with one index on an axis, to a row of numbers.
 
-    `add` adds a slice's entries to an array of `shape`. `finish` turns a stack of those into rows of `width` numbers.
+    Each slice gets an array of zeros of this `shape`. The function `add` adds to it a term for each entry, made of its
+    value and the rows of the factor matrices at its coordinates. `finish` turns a stack of those arrays into rows of
+    `width` numbers.
     """
 
     add: Adder
@@ -129,9 +131,10 @@ class Slices:
         return self._cut[length]
 
     def rows(self, phase: str, what: SliceSum, factors: Factors) -> Iterator[Block]:
-        """Reduce each slice along the axis to a row, as `what` prescribes, and yield the rows in sorted blocks.
+        """Reduce the entries at each index of the axis to a row, as `what` says, and yield the rows in blocks.
 
-        The keys are the slices' positions on the axis.
+        The blocks' keys are the indices, in ascending order, without those that have no entries. `factors` are the
+        matrices that `what` multiplies the entries by, and `phase` names the work in progress reports.
         """
         job, schema = self._job, Schema((Field(np.dtype(np.uint64)), Field(np.dtype(np.float64), (what.width,))))
         with closing(job.new_scratch()) as scratch:
@@ -140,9 +143,10 @@ class Slices:
             yield from deliver(job, phase, partitions, schema, self._scan.count, paced=True)
 
     def _longest(self, schema: Schema, factors: Factors) -> int:
-        """Return the most entries for one task, so that its result rows can pass to the driver in memory.
+        """Return the most entries that one task should read, so that its result rows can be returned in memory.
 
-        The limit is raised where it would make batches short.
+        `schema` gives the size of a row. The limit is raised where it would leave a task too few entries to fill its
+        memory.
         """
         per_row = max(1, self._scan.count // self._space.shape[0])
         minimum = self._job.memory // (factors.entry_bytes or 1024)
@@ -152,9 +156,10 @@ class Slices:
     def total(
         self, phase: str, what: SliceSum, factors: Factors, function: Callable[[Block], Any], start: Array
     ) -> Array:
-        """Reduce each slice along the axis to a row, and return the sum of `function` over the blocks of those rows.
+        """Reduce the entries at each index of the axis to a row, as `what` says, and return a sum over those rows.
 
-        `what` says how to reduce a slice. The sum is added to `start` in place.
+        `function` is called on each block of rows, and its results are added to `start` in place. `factors` are the
+        matrices that `what` multiplies the entries by, and `phase` names the work in progress reports.
         """
         term = partial(_term, partial(_sums, what, self._space, self._axes), function)
         return fold(self._job, phase, term, factors, self._partitions(_LONGEST_PARTITION), self._scan.count, start)

@@ -58,8 +58,8 @@ def _left_vectors(tall: BaseTensor, values: Array, vectors: Array, out: Any) -> 
 def _from_wide(tall: BaseTensor, values: Array, left: Array, right: Array, dtype: np.dtype[Any]) -> Array:
     """Return the right singular vectors of the wide matrix ``tall.T`` as rows: ``(tall @ right.T / values).T``.
 
-    Each is given the sign that makes its largest element positive, and the rows of `left` are flipped in place to
-    match.
+    Each is given the sign that makes its element of greatest magnitude positive, and the rows of `left` are flipped in
+    place to match.
     """
     long = np.empty((len(values), len(tall)), dtype)
     _left_vectors(tall, values, right, long.T)
@@ -98,7 +98,7 @@ def svd(t: BaseTensor, k: int, seed: Any, tol: float, out: Any) -> tuple[Any, Ar
 
 @dataclass(frozen=True)
 class _Standardising:
-    """How columns are centred and scaled, in double precision."""
+    """The mean that PCA subtracts from each column of a matrix, and the scale that it then divides by, as float64."""
 
     mean: Array
     scale: Array

@@ -124,10 +124,10 @@ def _widest_gram(job: Job) -> int:
 
 
 def _reserve(job: Job, shape: Sequence[int], ranks: Sequence[int]) -> tuple[list[int], MinMemory, Reservation | None]:
-    """Reserve memory for a Tucker fit with these `ranks`.
+    """Reserve memory for a Tucker decomposition of a tensor of this `shape` with these `ranks`, or raise BudgetError.
 
-    Return the axes that have room to start from power iterations, the memory that each task needs, and a reservation to
-    keep alive or None.
+    Return three things: the axes for which there is room to improve the random starting factor by power iterations; the
+    memory that each task needs; and a reservation that the caller must keep alive, or None.
     """
     costs = {axis: approach_bytes(shape[axis], ranks[axis]) for axis in range(1, len(shape))}
     spectral = [axis for axis, cost in costs.items() if sum(cost) <= BudgetShare.OPERANDS.of(job.budget)]

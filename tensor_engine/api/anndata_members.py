@@ -43,14 +43,17 @@ def write_members(writers: Mapping[str, MemberWriter], sink: TreeSink) -> None:
 
 
 def write_folder(writers: Mapping[str, MemberWriter], sink: TreeSink, path: str) -> None:
-    """Write a dict at `path`, with a member for each of the `writers`."""
+    """Write an AnnData dict as the group at `path` in the output file `sink`.
+
+    Each of `writers` is called with `sink` and the path of its name within that group, and writes the element there.
+    """
     sink.describe(path, encoding("dict"))
     for name, write in writers.items():
         write(sink, f"{path}/{name}")
 
 
 def write_rows(sink: TreeSink, path: str, shape: Sequence[int], dtype: Any, blocks: Iterable[Array]) -> None:
-    """Write a dense array from blocks of its rows."""
+    """Write a dense array at `path` in the AnnData output file `sink`, from `blocks` of consecutive rows."""
     target, start = sink.create(path, shape, dtype), 0
     for rows in blocks if math.prod(shape) else ():
         target[start : (start := start + len(rows))] = rows
@@ -58,7 +61,7 @@ def write_rows(sink: TreeSink, path: str, shape: Sequence[int], dtype: Any, bloc
 
 
 def write_source(source: Source, engine: Engine, sink: TreeSink, path: str) -> None:
-    """Write all of a dense array, a few rows at a time."""
+    """Copy the whole dense array `source` to `path` in the AnnData output file `sink`, a few rows at a time."""
     length = source.shape[0]
     positions = (
         np.arange(at, min(at + _POSITIONS_PER_BLOCK, length))[:, None] for at in range(0, length, _POSITIONS_PER_BLOCK)
@@ -67,7 +70,10 @@ def write_source(source: Source, engine: Engine, sink: TreeSink, path: str) -> N
 
 
 def write_value(value: Any, sink: TreeSink, path: str) -> None:
-    """Have anndata write an object that is in memory."""
+    """Write `value`, an object in memory, at `path` in the AnnData output file `sink`, using the anndata library.
+
+    Raise TypeError if anndata cannot write it.
+    """
     folder, _, name = path.rpartition("/")
     library = import_extra("anndata.io", "anndata")
     try:
@@ -82,9 +88,10 @@ def write_value(value: Any, sink: TreeSink, path: str) -> None:
 
 
 def _write_tensor(t: SparseTensor, engine: Engine, sink: TreeSink, path: str) -> None:
-    """Write a tensor as CSR if that can hold it, and otherwise as a dense array.
+    """Write a tensor at `path` in the AnnData output file `sink`, as CSR if it is a matrix with a fill value of zero.
 
-    In obsm and varm, a tensor that stores most of its cells is written dense too, as scanpy needs embeddings dense.
+    Any other is written as a dense array. So is one in obsm or varm that stores over half of its cells, as scanpy needs
+    embeddings dense.
     """
     plain = t._like(t._node_under(engine))
     is_sparse_matrix = t.ndim == 2 and plain.fill_value == 0
@@ -141,7 +148,10 @@ class GivenMembers:
                 self.writers[path] = self._unstructured(path, value) if folder == "uns" else self._aligned(path, value)
 
     def check_apart_from(self, target: Location, options: StorageOptions) -> None:
-        """Raise if a dense member is read from remote zarr at `target`, which is emptied before it is written."""
+        """Raise ExistsError if a dense array that is to be written to an AnnData file is itself stored within `target`.
+
+        This applies only if `target` is a URL or a zarr store, as those are emptied before they are written.
+        """
         if not self._sources or local_path(target):
             return
         place = open_storage(target, options)
@@ -178,7 +188,10 @@ class GivenMembers:
         return partial(write_value, list(value) if isinstance(value, tuple) else value)
 
     def _check(self, path: str, shape: Sequence[int], own: Sequence[Axis]) -> None:
-        """Raise unless the AnnData element at `path`, of this `shape` and with the axes `own`, fits the tensor."""
+        """Raise unless the AnnData element at `path`, such as "obsm/pca", matches the matrix that it is written with.
+
+        Its `shape` must fit the numbers of cells and genes, and the labels of its axes, `own`, must agree with theirs.
+        """
         places = FOLDERS[path.partition("/")[0]]
         sizes = tuple(self._t.shape[place] for place in places)
         if tuple(shape[: len(places)]) != sizes or (len(places) == 2 and len(shape) != 2):

@@ -61,7 +61,10 @@ class CarriedMembers:
             self.left.append(path)
 
     def _add_raw(self) -> None:
-        """Add the writers of ``raw``, which is cut to the tensor's cells but keeps all of its own genes."""
+        """Plan the copying of the AnnData file's ``raw``, which is cut to the tensor's cells but keeps its genes.
+
+        The functions that copy its parts are added to `writers`, and the paths of what cannot be copied to `left`.
+        """
         if not (matrix := self._aligned("raw/X", (0,))):
             self.left.append("raw")
             return
@@ -121,7 +124,7 @@ class CarriedMembers:
         write_value(self._value(path), sink, path)
 
     def reads_zarr_at(self, location: Location) -> bool:
-        """Return whether the members come from the zarr group at `location`."""
+        """Return whether the AnnData file that elements are copied from is the zarr group at `location`."""
         if not isinstance(self._tree, groups.ZarrTree):
             return False
         places = self._source, location

@@ -42,7 +42,10 @@ def _wanted_values(values: Any, duplicates: str) -> dict[Any, tuple[Any, str]]:
 
 
 def _fill_values(fill_value: Any, names: Sequence[Any]) -> dict[Any, Any]:
-    """Return the fill value of each tensor to build, by its name."""
+    """Return a dict with the fill value of each tensor that `from_table` builds, by the tensors' `names`.
+
+    `fill_value` is one value for all, or a dict by name in which a tensor that is left out gets 0.
+    """
     if not isinstance(fill_value, Mapping):
         return dict.fromkeys(names, fill_value)
     if names == [None]:
@@ -74,7 +77,8 @@ def _places(rules: Mapping[Any, str], store: Any, options: StorageOptions, engin
 def _value(field: Any, is_counted: bool) -> "Value":
     """Return the name and NumPy type of a table's column of values, given its Arrow `field`.
 
-    Raise unless it holds numbers. If it `is_counted` only, it may hold anything, and the type is None.
+    Raise TypeError unless it holds numbers or booleans. `is_counted` says that its values are only to be counted. It
+    may then hold anything, and the type is None.
     """
     from tensor_engine.ingest.placed_rows import Value
 

@@ -80,10 +80,11 @@ def _check_no_zeros(a: BaseTensor, edges: BaseTensor) -> None:
 
 
 def edges_of(a: TensorT, *, for_negative: str | None = None, do_zeros_matter: bool = True) -> TensorT:
-    """Compute the edges of an adjacency matrix, as a tensor with no labels and a fill value of zero.
+    """Compute the edges of the adjacency matrix `a`, as a tensor with no labels and a fill value of zero.
 
-    If `for_negative` is given, the weights must be real and not negative, and it is the advice in the error. With
-    `do_zeros_matter`, raise if the matrix stores zeros that may or may not be edges.
+    Entries that stand for no edge, such as zeros that arithmetic has left, are dropped. A weight of NaN is an error. If
+    `for_negative` is given, so is a complex or negative weight, and that text is the advice in the error for a negative
+    one. With `do_zeros_matter`, raise if it cannot be told whether stored zeros off the diagonal are edges.
     """
     if for_negative and a.dtype.kind == "c":
         raise TypeError("The weights of the edges are complex, but must be real. Pass abs(a) or a.real.")
@@ -102,7 +103,10 @@ def edges_of(a: TensorT, *, for_negative: str | None = None, do_zeros_matter: bo
 
 
 def in_both_directions(edges: TensorT, weighted: bool) -> TensorT:
-    """Compute the edges together with their reverses. Where two nodes have an edge each way, the shorter counts."""
+    """Compute the adjacency matrix of the undirected graph that has each of `edges` in both directions.
+
+    Where two nodes have an edge each way, both get the lesser weight. Without `weighted`, every weight is 1.
+    """
     lengths = edges if weighted else edges.map_stored(np.ones_like)
     lengths = lengths.astype(float if weighted else np.float32).with_fill_value(np.inf)
     return lengths._apply(np.minimum, [lengths, lengths.T]).with_fill_value(0).persist()

@@ -63,7 +63,10 @@ def _takes_positions(a: BaseTensor) -> bool:
 
 
 def _positions(a: BaseTensor, nodes: Any, skips_unknown: bool = False) -> Array:
-    """Return the positions that `sel` finds for one node or a list of them."""
+    """Return the positions in the graph `a` of `nodes`, which is one node's label or a list of them, as `sel` takes it.
+
+    With `skips_unknown`, a label that no node has is left out, and is no error.
+    """
     axis = _node_axis(a)
     found = labels.selections(a._axes, a.shape, {axis: nodes}, a._engine.memory, skips_unknown=skips_unknown)
     return labels.as_array(found[axis])
@@ -103,7 +106,11 @@ def _by_node(a: BaseTensor, given: Any) -> Array:
 
 
 def restart_chances(a: BaseTensor, personalization: Any) -> Array:
-    """Return the chance that a random walk starts again at each node, or one number if it is the same for all."""
+    """Return the chance that PageRank's random walk starts again at each node of the graph `a`.
+
+    `personalization` gives the nodes' weights, as a dict, a Series or an array, and they are scaled to add up to 1. If
+    it is None, all nodes have the same chance, which is returned as one number.
+    """
     if personalization is None:
         return np.array(1 / max(1, len(a)))
     is_labelled = isinstance(personalization, Mapping)

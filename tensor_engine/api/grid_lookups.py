@@ -110,7 +110,11 @@ class GridLookups:
         return math.prod(self._grid.sizes[dim] for dim in match.dims)
 
     def check_budget(self, memory: int) -> None:
-        """Raise BudgetError if a grid's coordinates would not fit in `memory` beside one task, without reading them."""
+        """Raise BudgetError if the grid's matched coordinates would not fit in `memory` beside one task.
+
+        This goes by their shapes, and does not read them. Coordinates that take no more than a task needs are not
+        checked.
+        """
         matches = self._matching.matches
         nbytes = sum(
             self._cell_count(each) * (NODE_BYTES if len(each.names) == 2 else _VALUE_BYTES) for each in matches
@@ -179,6 +183,6 @@ class GridLookups:
 
     @property
     def nbytes(self) -> int:
-        """The memory that the lookups made so far take in each process."""
+        """The bytes that each process takes for the indexes built so far to find points on the grid."""
         surfaces = sum(self._cell_count(match) * NODE_BYTES for match in self._surfaces)
         return surfaces + sum(lookup.nbytes for lookup in self._lookups.values())

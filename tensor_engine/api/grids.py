@@ -38,7 +38,11 @@ _READ_AT_ONCE = 2**12  # A coordinate of up to so many values is read while its 
 
 @dataclass(frozen=True)
 class _Member:
-    """An array of a zarr or netCDF group. Its functions `source` and `values` work only while its file is open."""
+    """An array of a zarr, netCDF or xarray group, with its dimensions, shape, type and attributes.
+
+    ``source()`` opens it for reading chunk by chunk, and ``values()`` reads it whole. For an array in a file, both must
+    be called while that file is open.
+    """
 
     dims: tuple[str, ...]
     shape: tuple[int, ...]
@@ -54,7 +58,10 @@ def _dims(name: str, given: Sequence[Any], ndim: int) -> tuple[str, ...]:
 
 
 def _chosen_names(names: Sequence[str], wanted: Sequence[str] | None, label: str, is_all: bool = True) -> Sequence[str]:
-    """Return the `wanted` ones among `names`, or all if that is None. With `is_all`, an absent one is an error."""
+    """Return the `wanted` variable names that are among `names`, or all `names` if `wanted` is None.
+
+    With `is_all`, a wanted name that is absent raises a ValueError, in which `label` names the file.
+    """
     if wanted is None:
         return names
     if is_all and (absent := [name for name in wanted if name not in names]):
@@ -78,7 +85,10 @@ def _with_bounds_units(members: Mapping[str, _Member]) -> dict[str, _Member]:
 
 
 def _bounds_source(bounds: _Member, parent: _Member) -> Source:
-    """Return the source of a bounds variable, with the time units of its coordinate as defaults."""
+    """Open the CF bounds variable `bounds`, which has the edges of the cells of the coordinate `parent`, for reading.
+
+    It gets the time units and the calendar of `parent` where it has none of its own.
+    """
     source = copy.copy(bounds.source())
     source.attributes = {**time_units(parent.attributes), **source.attributes}
     return source
@@ -136,9 +146,10 @@ def _variable(member: _Member, decode: bool) -> Variable:
 
 
 def _grid(members: Mapping[str, _Member], label: str, wanted: Sequence[str] | None, decode: bool, is_all: bool) -> Grid:
-    """Return a `Grid` of a group's coordinates and its `wanted` variables, or all its data variables if that is None.
+    """Return a `Grid` of a group's coordinates and its `wanted` variables, given the group's arrays by name.
 
-    `is_all` says that the group is the whole source, so that a wanted variable that it lacks is an error.
+    If `wanted` is None, it has all the data variables except those of text. `is_all` says that the group is the whole
+    source, so that a wanted variable that it lacks is an error. `decode` says whether to apply the CF attributes.
     """
     members = _with_bounds_units(members)
     data = data_names({name: (each.dims, each.attributes) for name, each in members.items()})

@@ -21,9 +21,10 @@ def _combined_hashes(hashes: Array, more: Array) -> Array:
 
 
 def _value_hashes(values: "pd.Index") -> Array:
-    """Return a hash of each value.
+    """Return a 64-bit hash of each value, which is 0 for a missing one.
 
-    Equal values get one hash in any type, because a type may change when a tensor is stored or concatenated.
+    Numbers are hashed as float64 and all else as text, and a category as the value that it stands for. So a hash stays
+    the same if a column's type changes when a tensor is stored or concatenated.
     """
     if isinstance(values.dtype, pd.CategoricalDtype):
         return np.append(_value_hashes(values.categories), np.uint64(0))[values.codes]
@@ -61,7 +62,7 @@ class _Matching:
         self._shared = [name for name in ours.annotation_names if name in theirs.annotation_names]
 
     def _column(self, name: str) -> tuple[Array, Array]:
-        """Return the hashes of an annotation in the tensor and in the file."""
+        """Return a hash of each row of the annotation column `name`, as arrays for the tensor and the file."""
         ours, theirs = (_hashes(axis.annotation([name], ""), self._memory) for axis in (self._ours, self._theirs))
         return ours, theirs
 
@@ -70,10 +71,10 @@ class _Matching:
         return [str(column.name) for column in columns if (column.categories or column).is_text]
 
     def _label_keys(self, own: LabelTable, known: LabelTable) -> tuple[Array, Array]:
-        """Return the hashes of the tensor's labels `own`, and of the first column in the file that contains them all.
+        """Return hashes of the tensor's labels `own`, and of the AnnData file's first column that has them all.
 
-        That is the file's index, `known`, unless the tensor was read with `var_names=`. Raises KeyError if there is
-        none.
+        The file's index, `known`, is tried first, and then its columns of text, as the tensor may have been read with
+        ``var_names=``. Raise KeyError if no column has all the labels.
         """
         wanted, absent = _hashes(own, self._memory), []
         for table in known, *(self._theirs.annotation([name], "") for name in self._text_columns()):
@@ -97,10 +98,11 @@ class _Matching:
         return _find(all_wanted, all_keys)
 
     def _conflicting_annotations(self, places: Array) -> Sequence[str]:
-        """Return the names of the annotations that point to other rows of the file than the labels do.
+        """Return the names of the tensor's annotations that suggest other rows of the file than its labels do.
 
-        `places` has the row that each of the tensor's labels points to. An annotation that merely has new values does
-        not count.
+        `places` has the file's row for each of the tensor's labels. A column that differs from the file's at those rows
+        counts if it holds the file's distinct ids, or if the shared columns hold the same rows in another order. One
+        that has merely been given new values does not count.
         """
         differing, texts = [], self._text_columns()
         our_rows = their_rows = np.zeros(len(places), np.uint64)

@@ -133,7 +133,11 @@ def entries_at(
     engine: Engine,
     area: ScratchDir,
 ) -> Entries:
-    """Return the entries of a file. Text is parsed at once, into `area`; other formats are read on demand."""
+    """Open the file, folder or zarr store at `location`, and return a reader of its entries with their shape and axes.
+
+    `format` is detected if it is None, and `request` has the options for parsing. Text is parsed at once, into the
+    scratch folder `area`. Other formats are read on demand.
+    """
     if tree := _zarr_at(location, options):
         return _read_group(_container_for(format, "zarr", tree.label), tree, format, request, engine, area)
     whole = as_file(location, options)

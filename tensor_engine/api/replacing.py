@@ -62,7 +62,10 @@ def _losses(container: Container, opened: Any, are_lost: Callable[[list[str]], l
 
 
 def _file_losses(file: File, are_lost: Callable[[list[str]], list[str]]) -> Iterator[str]:
-    """Open a file, and return the names of what it holds besides a tensor."""
+    """Open a file, and return the names of what it holds besides a tensor, which overwriting it would lose.
+
+    If it is a table, `are_lost` is given the names of its columns, and returns those to report.
+    """
     from tensor_engine.tables.text.lines import Text
 
     container = registry.container_of(file)
@@ -71,7 +74,11 @@ def _file_losses(file: File, are_lost: Callable[[list[str]], list[str]]) -> Iter
 
 
 def check_contents(file: File, width: int, kept: Collection[str] = ()) -> None:
-    """Raise if replacing `file` with a tensor would lose anything. As a table, that tensor has `width` columns."""
+    """Raise ExistsError if replacing `file` with a tensor would lose parts such as layers or further columns.
+
+    The parts named in `kept` are written again, and do not count. `width` is the number of columns that the new tensor
+    takes as a table.
+    """
 
     def are_lost(columns: list[str]) -> list[str]:
         others = [name for name in columns if not _OWN_COLUMN.fullmatch(name)]

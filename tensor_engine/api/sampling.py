@@ -17,7 +17,10 @@ _OUTSIDE = ("raise", "fill", "drop")
 
 
 def _result_schema(given: Any, values: Locate) -> Any:
-    """Return the Arrow schema of a table with the columns of the variables after its own."""
+    """Return the Arrow schema of the result of `sample`: the table's schema `given`, and then the sampled columns.
+
+    `values` is the step of the plan that samples the variables. Raise ValueError if a column's name would come twice.
+    """
     import pyarrow as pa
 
     from tensor_engine.tables.output_columns import columns_of

@@ -54,7 +54,11 @@ def _check_rows(shape: tuple[int, ...], row: tuple[int, ...]) -> None:
 
 
 def _spill_rows(job: Job, blocks: Iterable[Any], row: tuple[int, ...]) -> Source:
-    """Write blocks of rows to scratch space, and return them as a source. Only the driver can iterate `blocks`."""
+    """Write the arrays in `blocks` end to end to a scratch file, and return that as a dense array that tasks can read.
+
+    Each array must have the shape ``(n, *row)``, and a type that casts safely to that of the first. This is needed
+    because only the calling process can iterate `blocks`.
+    """
     types, counts = list[np.dtype[Any]](), [0]
 
     def checked() -> Iterator[Array]:

@@ -28,7 +28,10 @@ def _data_vars(dataset: Any) -> dict[Any, Any]:
 
 
 def _references(array: Any) -> Mapping[str, Any]:
-    """Return an array's attributes, or at least those in which it names its coordinates and bounds."""
+    """Return the attributes of a zarr, HDF5 or netCDF array, to find which other arrays are its coordinates or bounds.
+
+    If it has no mapping `attrs`, only the CF attributes that name other arrays are returned.
+    """
     attributes = getattr(array, "attrs", None)
     if isinstance(attributes, Mapping):
         return attributes
@@ -69,7 +72,12 @@ def _listing(dims: Mapping[Any, Dims]) -> str:
 
 
 def _align(sources: dict[Any, Source | SparseTensor]) -> Dims:
-    """Transpose the sources to the first one's order of dimensions, in place, and return the common names."""
+    """Make the axes of several arrays agree by their names, and return the name of each axis, or () if none is named.
+
+    If all have the same names in different orders, the items of `sources` are replaced by transposes in the first one's
+    order. Otherwise axes are matched by position, and an axis whose names differ gets None, with a warning. Raise
+    ValueError if that would put one name on two axes.
+    """
     dims = {
         name: source.dims if isinstance(source, Source) or has_names(source._axes) else ()
         for name, source in sources.items()
@@ -106,7 +114,11 @@ def _align(sources: dict[Any, Source | SparseTensor]) -> Dims:
 def open_sources(
     arrays: Mapping[Any, Any], decode: bool | None, options: StorageOptions
 ) -> tuple[list[Source | SparseTensor], Dims]:
-    """Open the arrays as sources of one shape, and return them with the names of their axes."""
+    """Open the values of `arrays` for reading at the same points, and return a list of them and their axes' names.
+
+    Sparse tensors are not opened, and `decode` says whether to apply the CF attributes of the others. All are
+    transposed to the first one's order of named axes where that is possible, and must then have one shape.
+    """
     if not arrays:
         raise ValueError("The mapping of sources is empty. Give at least one.")
     sources: dict[Any, Source | SparseTensor] = {

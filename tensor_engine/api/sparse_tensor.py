@@ -85,7 +85,10 @@ class SparseTensor(BaseTensor):
     """
 
     def _stored(self, call: str, commit_id: Any) -> Snapshot:
-        """Return this tensor's stored version, or raise if it has none. `call` names the method that needs it."""
+        """Return the version of a stored tensor that this tensor reads, so that the method named `call` can update it.
+
+        Raise ValueError if this is not a stored tensor, and TypeError if `commit_id` is neither a string nor None.
+        """
         if self._snapshot is None:
             raise ValueError(
                 f"{call} makes a new version of a stored tensor, and this tensor is not one. Store this one first, "

@@ -51,7 +51,11 @@ def _window(window: Any, ndim: int) -> tuple[int, ...] | None:
 
 
 def _fill(source: Source | SparseTensor, name: Any, fill_value: Any) -> Any:
-    """Return the value that a point outside this source gets, in the source's type."""
+    """Return the value that a point outside `source` gets, in the source's type.
+
+    That is `fill_value`, or its item `name` if it is a mapping. If none is given, it is a sparse tensor's own fill
+    value, or else NaN or NaT. Raise ValueError if the type cannot hold the value.
+    """
     dtype, label = source.dtype, "the source" if name is None else repr(name)
     given = fill_value.get(name) if isinstance(fill_value, Mapping) else fill_value
     if given is None and isinstance(source, SparseTensor):

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 def table_files(whole: File) -> list[File]:
-    """Return the files of a table: the one at a path, or those that are in a folder or match a pattern."""
+    """Return the files of a table: the one at a path, or those that are in a folder or match a pattern.
+
+    Raise FormatError if they have different suffixes, unless all are Parquet.
+    """
     files = whole.expand()
     kinds = {suffix_of(file)[0] for file in files}
     if len(kinds) > 1 and any(container_of(file) != "parquet" for file in files):
@@ -34,7 +37,10 @@ def table_files(whole: File) -> list[File]:
 
 
 def _open_coords(storage_options: StorageOptions, text: TextOptions, location: Location, options: InputOptions) -> Any:
-    """Open the array or table at `location` as a reader of coordinates."""
+    """Open the coordinates at `location`, and return a reader of rows for Parquet or text, or else a dense array.
+
+    `options` says which columns to read, and `text` how a text file is laid out.
+    """
     is_path = isinstance(location, str | os.PathLike)
     whole = as_file(location, storage_options) if is_path else None
     if whole is None or is_zarr(whole) or not (files := table_files(whole)):
@@ -72,7 +78,11 @@ def column_list(columns: Any) -> list[Any] | None:
 def coordinate_options(
     ndim: int, columns: Any, storage_options: StorageOptions, text: TextKeywords, dims: tuple[str, ...] | None = None
 ) -> InputOptions:
-    """Return the options for reading coordinates, including the function that opens a path."""
+    """Return the `InputOptions` for reading the coordinates of points on `ndim` axes from what a caller gave.
+
+    `columns` picks the columns of a table, and `dims` has the names of the axes. If the coordinates are given as a
+    path, it is opened with `storage_options`, and a text file is parsed with the options in `text`.
+    """
     return InputOptions(
         ndim, partial(_open_coords, storage_options, TextOptions.of(text)), column_list(columns), dims=dims
     )

@@ -131,7 +131,10 @@ def read_checkpoint(prefix: Location, *, storage_options: StorageOptions = None)
 
 
 def _tensor(value: Any, options: StorageOptions) -> Source | Array:
-    """Return a value for a checkpoint as a source, or as a NumPy array if it holds strings."""
+    """Prepare one value for writing to a TensorFlow checkpoint, and return it as a dense array that is read in chunks.
+
+    Bytes, and arrays or lists of strings, are returned as a NumPy array instead.
+    """
     if isinstance(value, bytes):
         return np.array(value, object)
     if isinstance(value, int | float | complex | list | tuple | np.generic):

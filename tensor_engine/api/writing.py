@@ -28,7 +28,7 @@ from tensor_engine.storage.compression import compressed
 
 
 def is_plain_zarr(file: File) -> bool:
-    """Return whether a name ends in .zarr without saying what kind, as x.anndata.zarr does."""
+    """Return whether a file's name ends in .zarr but not in a suffix that names a format, such as .anndata.zarr."""
     name = file.name.lower()
     doubles = (suffix for format in registry.writable() for suffix in format.suffixes if suffix != ".zarr")
     return signatures.suffix_of(file)[0] == ".zarr" and not name.endswith(tuple(doubles))
@@ -79,7 +79,10 @@ def _warn_of_lost_labels(tensor: SparseTensor, format: Format) -> None:
 def _carried_members(
     carry: Location, target: Location, options: StorageOptions, tensor: SparseTensor, engine: Engine
 ) -> CarriedMembers:
-    """Return the members of the file `carry`, after checking that writing `target` does not empty it first."""
+    """Return the elements, such as layers and obsm, to copy from the AnnData file `carry` into the new file `target`.
+
+    Raise ExistsError if both are the same zarr group at a URL or in a store, as that is emptied before it is written.
+    """
     carried = CarriedMembers(carry, options, tensor, engine)
     if not local_path(target) and carried.reads_zarr_at(target):
         raise ExistsError(
@@ -117,7 +120,11 @@ def write_to(
     carry: Location | None = None,
     members: Mapping[str, MemberWriter] | None = None,
 ) -> None:
-    """Write a tensor in the `asked` format, or else in the one that the name of `location` gives."""
+    """Write a tensor to `location` in the `asked` format, or else in the one that its suffix names.
+
+    `output` says whether an existing file may be replaced. For AnnData, `members` has functions that write further
+    elements, by path, and `carry` is an AnnData file whose other elements are copied too.
+    """
     is_path = isinstance(location, str | os.PathLike)
     file, label = (as_file(location, options),) * 2 if is_path else (File("store.zarr"), "The store")
     format = asked or _format_by_name(file)

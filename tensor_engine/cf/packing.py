@@ -58,7 +58,11 @@ def cf_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def netcdf_attributes(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> dict[str, Any]:
-    """Return the CF attributes of a netCDF variable, with netCDF's default fill value if it has no `_FillValue`."""
+    """Return those attributes of a netCDF variable that affect how its values are decoded.
+
+    If it has no `_FillValue`, the value that netCDF puts in unwritten cells of `dtype` is added under the key
+    `DEFAULT_FILL`. That is done only for integers and floats of more than one byte.
+    """
     found = cf_attributes(attributes)
     fill = _DEFAULT_FLOAT_FILL if dtype.str[1:] in ("f4", "f8") else _DEFAULT_FILLS.get(dtype.str[1:])
     return found if "_FillValue" in found or fill is None else {**found, DEFAULT_FILL: dtype.type(fill)}
@@ -132,7 +136,10 @@ def _could_be_unpacked(values: Array, stored: str, packing: Mapping[str, Any]) -
 
 
 def _numbers(attribute: Any) -> list[Any]:
-    """Return the numbers in an attribute. NaN is left out, as cells that hold NaN are missing already."""
+    """Return the numbers in a CF attribute's value as a list. It may be a number, an array, or a number as text.
+
+    NaN is left out, as cells that hold NaN are missing already.
+    """
     if isinstance(attribute, str):  # Some writers give the number as text.
         with suppress(ValueError):
             attribute = float(attribute)
@@ -158,7 +165,10 @@ def _as_cell(number: Any, stored: np.dtype[Any], read_as: np.dtype[Any]) -> Any:
 
 
 def _marks(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> list[Any]:
-    """Return the cell values that CF attributes such as `_FillValue` declare missing, in an array of type `stored`."""
+    """Return a list of the cell values that CF attributes such as `_FillValue` declare missing.
+
+    `stored` is the type of the array that they describe. Values that its cells cannot hold are left out.
+    """
     read_as = _signedness(stored, attributes)
     names = (*_MARKS, STORAGE_FILL, *[DEFAULT_FILL] * (read_as.kind == stored.kind))
     numbers = [number for name in names for number in _numbers(attributes.get(name))]
@@ -263,9 +273,10 @@ class Unpacker:
 
 
 class _Integers(Unpacker):
-    """Decodes integers that declare no missing values, and keeps their type.
+    """Decodes a netCDF variable of integers that declares no missing values, and keeps its type.
 
-    A cell that netCDF has left unwritten becomes a null in a table, and raises an error elsewhere.
+    A cell that equals `fill`, which netCDF puts in unwritten cells, raises ValueError. With `for_table` it is passed on
+    instead, to become a null in the table.
     """
 
     def __init__(self, stored: np.dtype[Any], fill: Any, label: str, for_table: bool) -> None:

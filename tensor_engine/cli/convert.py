@@ -147,10 +147,10 @@ def _from_table(
 def _concatenate_inputs(
     sources: Sequence[str], tensors: Sequence[te.SparseTensor], axis: Any, join: str | None, keys: Any
 ) -> te.SparseTensor:
-    """Concatenate the inputs along `axis`, which is the first by default.
+    """Concatenate `tensors`, which were read from the files `sources`, along `axis`, which is the first by default.
 
-    If that axis has labels or annotations, an annotation "source" records the input that each position came from,
-    unless one exists already.
+    An annotation "source" records which of `keys` each position came from. Without `keys`, the files' names serve, but
+    only if they differ, and if in each tensor that axis has labels or annotations but none called "source".
     """
     axis = 0 if axis is None else axis
     own = [tensor._axes[tensor._axis(axis)] for tensor in tensors]
@@ -241,7 +241,8 @@ def convert(
     """Convert between sparse files and stored tensors.
 
     OUT is written in the format that its suffix or --to names. The name of a text file may also end in .gz, .bz2, .xz
-    or .zst. With any other name, such as x.tensor or x.zarr, OUT becomes a stored tensor.
+    or .zst. A suffix of another tool's files, such as .txt or .mat, is refused without --to. With any other name, such
+    as x.tensor or x.zarr, OUT becomes a stored tensor.
 
     Several inputs are concatenated, with their other axes matched by label. With --dims, the inputs are one table whose
     columns hold labels, and each row counts 1 unless --value-column is given.

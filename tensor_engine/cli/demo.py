@@ -28,7 +28,10 @@ def _points() -> Iterator[Array]:
 
 
 def _make_data(points: str, source: str) -> Array:
-    """Write the input files, and return a mask of the cells that the points name."""
+    """Write the demo's random points as a .npy file at `points`, and its dense array as zarr at `source`.
+
+    Return a flat mask of the array's cells, which is true where a point lies.
+    """
     import zarr
     from zarr.codecs import BloscCodec
 

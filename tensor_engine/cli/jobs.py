@@ -78,7 +78,7 @@ def _job_command(command: Callable[..., None]) -> click.Command:
 
 
 def _split_name(text: str) -> tuple[str | None, str]:
-    """Split NAME=PATH into its name and its path. The name is None if `text` is only a path."""
+    """Split NAME=PATH into its name and path. The name is None if `text` has none or is an existing path."""
     found = None if os.path.exists(text) else re.fullmatch(r"(\w+)=(.+)", text)
     return (found[1], found[2]) if found else (None, text)
 

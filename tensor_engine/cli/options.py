@@ -78,7 +78,7 @@ def with_text_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def with_type_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options that say what the named columns of a table hold."""
+    """Decorate a click command with --types and --timezone, which say how to read the values in a table's columns."""
     zone = click.option("--timezone", metavar="NAME", help="The time zone of a table's times, such as Asia/Tokyo.")
     types = click.option(
         "--types",
@@ -107,14 +107,20 @@ def _as_flag(flags: Collection[str], found: re.Match[str]) -> str:
 
 
 def in_flags(message: str) -> str:
-    """Return a message of the library, with the running command's flags in place of the arguments that it names."""
+    """Rewrite an error message for the command line, so that an argument such as ``fill_value=0`` reads --fill-value 0.
+
+    Only the arguments that the running command has an option for are changed.
+    """
     flags = {str(each.name) for each in click.get_current_context().command.params if isinstance(each, click.Option)}
     argument = r"""(?<=\s)(\w+)=(\{.*?\}|\[.*?\]|\([\w', ]+\)|'.*?'|".*?"|-?\w+)?"""
     return re.sub(argument, functools.partial(_as_flag, flags), message).replace('or "drop"', "or drop")
 
 
 def with_engine(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the engine's options. The command gets an open `engine` in their place."""
+    """Decorate a click command with the options that set up an engine, such as --memory and --workers.
+
+    The command gets an open `engine` in their place. Its errors are reworded to name options, not Python arguments.
+    """
 
     @click.option("--memory", metavar="SIZE", help="The memory budget, such as 512MiB.  [default: 1GiB]")
     @click.option(

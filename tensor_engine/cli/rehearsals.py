@@ -42,7 +42,10 @@ class Case:
         return (np.random.default_rng(count).random((count, len(shape))) ** 4 * shape).astype(np.int64)
 
     def tensor(self, name: str, shape: tuple[int, ...], count: int) -> te.SparseTensor:
-        """Return a stored tensor of small counts."""
+        """Build a tensor of this `shape` from `count` random points with values from 1 to 7, and return it.
+
+        It is stored under `name` in this case's folder. The values of a point that comes twice are added.
+        """
         values = (np.arange(count) % 7 + 1).astype(self.dtype)
         return te.from_coords(self.points(shape, count), values, shape, store=self.folder / name, engine=self.engine)
 

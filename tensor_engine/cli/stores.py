@@ -83,12 +83,15 @@ def verify(store: str, engine: te.Engine) -> None:
 
 
 def _order_texts(tensor: te.SparseTensor) -> list[str]:
-    """Return a tensor's orders as they are written on the command line."""
+    """Return each further sort order that a stored tensor keeps, as the names of its leading axes joined by commas."""
     return [order if isinstance(order, str) else ",".join(order) for order in tensor.orders]
 
 
 def _sort_axes(tensor: te.SparseTensor, order: Any) -> tuple[int, ...]:
-    """Return all the axes by which an order sorts, so that two ways to write one order are equal."""
+    """Return the numbers of all the tensor's axes, starting with those that the sort order `order` names.
+
+    The others follow in their usual order, so two ways to write one sort order give equal results.
+    """
     return tuple(leading(order_axes(tensor, order), tensor.ndim))
 
 

@@ -64,7 +64,11 @@ class Accumulator:
 
 
 class WholeTotals(NamedTuple):
-    """The totals of one task, as the array that they were added up in."""
+    """The result of one task of a reduction, left in memory as an array with a total for every possible key.
+
+    `seen` marks the keys that had entries, though it need not mark one whose total is not zero. `reservation` keeps
+    both arrays counted against the memory budget.
+    """
 
     totals: Array
     seen: Array
@@ -72,10 +76,11 @@ class WholeTotals(NamedTuple):
 
 
 class UnmergedAccumulator(Accumulator):
-    """Combines one task's values in an array with a total for each key, and returns that array itself if it fits.
+    """Combines one task's values in an array with a total for each key, and hands that array over whole if it can.
 
-    The caller then adds up the tasks' arrays, which saves writing and merging sorted lists. There is only one column of
-    totals.
+    The caller then adds up the tasks' arrays, which saves writing and merging sorted lists. If there is no room to keep
+    the array, or some entries are still waiting to be added, `finish` writes a sorted list after all. There must be
+    only one column of totals.
     """
 
     def finish(self) -> list[Any]:

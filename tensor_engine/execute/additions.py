@@ -14,7 +14,10 @@ _CALLS = "additions"
 
 
 class Addition(NamedTuple):
-    """Checksums of the cells that one scatter adds to: of their old values, the added values and the sums."""
+    """Checksums of the cells to which one call of `scatter` adds: of their old values, the added values and the sums.
+
+    A resumed program uses them to tell whether the values have been added already.
+    """
 
     before: int
     added: int

@@ -19,7 +19,10 @@ _FIRST_LENGTH = 2**20  # Arrays for an unknown number of entries start with this
 
 
 def expected_entries(node: Node) -> int:
-    """Return the length that arrays for a node's entries should start with."""
+    """Return the length to give new arrays that will receive the entries of the tensor `node`.
+
+    That is its number of entries if this is known, and otherwise an upper bound on it, but no more than 2**20.
+    """
     return min(node.max_entries, _FIRST_LENGTH) if node.nnz is None else node.nnz
 
 
@@ -56,10 +59,11 @@ def _put_partition(arrays: Sequence[Array], put: Put, task: Task, item: tuple[Bl
 
 
 def fill_with_entries(node: Node, engine: Engine, arrays: Sequence[Array], put: Put) -> None:
-    """Compute a node and copy its entries, in order, into `arrays`, which start with the length `expected_entries`.
+    """Compute the tensor `node` and copy its entries, in order, into `arrays` of the length ``expected_entries(node)``.
 
-    ``put(block, *slices)`` does the copying, and gets the block's slice of each array. If it is known where each
-    partition starts, tasks call it in parallel. Otherwise the driver calls it, and resizes the arrays to fit.
+    ``put(block, *slices)`` does the copying, and gets the block's slice of each array. If tasks share this process's
+    memory and it is known where each one's entries start, they call it in parallel. Otherwise the calling thread calls
+    it, and resizes the arrays to fit.
     """
     with Job(engine) as job:
         entries = open_entries_of(job, node, SinkKind.ORDERED)

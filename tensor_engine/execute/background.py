@@ -40,9 +40,10 @@ def within(array: Array, box: Sequence[slice]) -> Array:
 
 
 class TileScan(Scan):
-    """A scan that gives a tensor's stored entries, and computes a value for each cell between them.
+    """Reads all cells of a tensor in order: its stored `entries`, and between them the values of a formula.
 
-    Those values are ``action.evaluate`` of the `terms`, which are broadcast operands that are held in memory.
+    The formula is ``action.evaluate``, and its arguments are the `terms`, which are held in memory and broadcast to the
+    tensor's shape. Computed values that equal ``action.dropped`` are left out, unless that is None.
     """
 
     def __init__(self, action: FillTiles, entries: Scan, terms: Sequence[Callable[[], Loaded]], schema: Schema) -> None:

@@ -50,7 +50,11 @@ class _Applied(Traceable):
 
 
 def transform_of(operator: Operator, operands: Sequence[Any]) -> Transform:
-    """Return the transform that runs a `Blockwise` operator. `operands` are its other inputs, already opened."""
+    """Return a function ``transform(task, blocks)`` that applies a plan's `operator` to its first input.
+
+    The operator must be `Blockwise`, which means that it works on each block by itself. `operands` are its other
+    inputs, ready to be read.
+    """
     match action := operator.action:
         case Apply():
             return _Applied(action)

@@ -53,9 +53,10 @@ class SpreadScan(Scan):
         return len(self._positions)
 
     def _at(self, positions: Sequence[int]) -> Block:
-        """Return a block with the nth entry of the broadcast tensor, in key order, for each n in `positions`.
+        """Return a block with the nth entry of the broadcast result, in row-major order, for each n in `positions`.
 
-        Axis by axis, this narrows down the operand's entries to those that share the indices found so far.
+        Each entry's index is found one axis at a time, by searching among the entries of the original tensor that share
+        the indices found so far.
         """
         values, _, keys = self._get()
         assert keys is not None

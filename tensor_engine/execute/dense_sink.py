@@ -19,10 +19,10 @@ _LONGEST_PARTITION = 2**25  # A shorter one would take too little time beside th
 
 
 def _rows(node: Node) -> tuple[Node, int]:
-    """Return the node to read for a dense copy of `node`, and how many leading axes of `node` its keys cover.
+    """Return the plan node to read in order to fill a dense array with `node`, and how many axes its keys stand for.
 
-    That is `node` with all its axes, unless it is a product with a dense operand. Such a product is read with a whole
-    row over the other axes as each value.
+    Usually that is ``node, node.ndim``. But a product with a dense operand is computed a row at a time. Its keys then
+    stand only for the leading axes, and each value is an array over the other axes.
     """
     return (node.rows, len(node.rows.kept)) if isinstance(node, Unfold) else (node, node.ndim)
 

@@ -31,9 +31,11 @@ Cells: TypeAlias = tuple[Array, Array | None]
 
 
 def _apply(step: Step, arguments: Sequence[Cells], is_dense: Sequence[bool]) -> Cells:
-    """Apply a step's function to all cells, and return the results with the mask of those that are stored.
+    """Apply one `step` of an elementwise expression, and return its values and a mask of the stored ones.
 
-    A cell is stored if all sparse arguments store it, or if any does and the result differs from the fill value.
+    Each argument is such a pair too, and a mask of None means that all are stored. `is_dense` says which arguments are
+    dense arrays. A cell is stored if all sparse arguments store it, or if any does and the result differs from the
+    step's fill value. The other cells get that fill value.
     """
     assert step.function
     values = step.function(*(values for values, _ in arguments))
@@ -72,9 +74,10 @@ def _apply_stored(step: Step, arguments: Sequence[Cells]) -> Cells:
 
 
 class Steps(Traceable):
-    """A transform that computes an elementwise expression, given as a list of steps, on each block.
+    """Turns blocks of entries into blocks of an elementwise expression's results, by running its `steps` in order.
 
-    `finders` has a function for each step that reads another operand, which returns that operand's values at some keys.
+    Some steps read an operand that is not in the blocks. `finders` has a function for each of those, which returns that
+    operand's values at some keys.
     """
 
     def __init__(self, steps: Sequence[Step], finders: Sequence[Finder]) -> None:
@@ -126,9 +129,10 @@ class Steps(Traceable):
 
 
 class Aligned(Interleaved):
-    """A scan of the keys that any of several scans has.
+    """Reads several tensors' sorted entries side by side, with an entry for each key that any of the `scans` has.
 
-    Each scan adds a column with its values, or its fill value where it has none, and a column of flags that tell which.
+    There are two columns for each scan. The first has its value, or its item of `fills` where it lacks the key. The
+    second says whether it has the key.
     """
 
     def __init__(self, schema: Schema, scans: Sequence[Scan], fills: Sequence[Any]) -> None:

@@ -115,11 +115,11 @@ class Executor:
         self.input_lengths: list[int] | None = None
 
     def run(self, records: Records | None = None) -> list[Any]:
-        """Run the plan's stages, and return a result for each of its roots.
+        """Run the plan's stages in turn, and return a list with a result for each of the plan's outputs.
 
-        The result is the entries, ready to be read. If the plan makes tensors, it is a pair of the written entries and
-        their scratch space. If the engine resumes, finished tasks are kept in `records`, or else in a folder for this
-        plan.
+        If the plan hands entries to the caller, its one result is those entries, ready to be read. If it makes tensors,
+        each result is a pair of the written entries and their scratch folder. If the engine can resume after a crash,
+        finished tasks are saved in the folder `records`, or else in one for this plan.
         """
         job = self.job
         job.watch(self._plan.watches)
@@ -144,7 +144,11 @@ class Executor:
             self._scratch.popitem()[1].close()
 
     def _origins_to_keep(self) -> dict[Operator, Origin]:
-        """Return the stages whose finished tasks are saved for a resumed program, each with its work's fingerprint."""
+        """Return a dict of the plan's stages whose finished tasks are saved for a restarted program to skip.
+
+        Each has the fingerprint that identifies its work. The dict is empty if the engine does not resume, or if the
+        plan is too brief to be worth it.
+        """
         if not self.job.journal or is_brief(self._plan):
             return {}
         return {

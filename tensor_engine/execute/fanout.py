@@ -13,7 +13,10 @@ from tensor_engine.store import BlockList, Blocks, ScanReader, Transform
 
 
 class Collector(Protocol):
-    """The part of a stage that runs in one task: it takes blocks with `add`, and `finish` returns what it wrote."""
+    """Takes the entries that one task feeds to one stage of a plan, such as a sort or a reduction.
+
+    `add` takes a block of entries, and `finish` returns the lists of blocks that were written from them.
+    """
 
     def add(self, block: Block) -> None: ...
 
@@ -22,9 +25,10 @@ class Collector(Protocol):
 
 @dataclass(eq=False)
 class Branch:
-    """A node in the tree of steps that lead from one input to the several stages that share it.
+    """A node in the tree of steps that lead from one input to the several stages of a plan that read it together.
 
-    It passes blocks through `transform`, or else merges neighbouring entries with equal keys by `combine`.
+    It passes blocks of entries through `transform`, or else merges neighbouring entries with equal keys by `combine`.
+    The result goes on to each of its `branches` and `stages`.
     """
 
     transform: Transform | None = None
@@ -35,7 +39,11 @@ class Branch:
 
 
 class ArrayReceivers(NamedTuple):
-    """The consumers of a shared input that cannot be fused into one compiled loop, and so are given ordinary blocks."""
+    """The stages and further steps after a shared input that are given its entries as blocks of NumPy arrays.
+
+    They are those that could not be fused into one compiled loop with the steps before them. `stages` has their
+    numbers.
+    """
 
     stages: list[int]
     branches: list[Branch]
@@ -50,9 +58,10 @@ class _Feeder:
         self._programs: dict[Branch, TileRunner[ArrayReceivers] | None] = {}
 
     def _trace(self, branch: Branch, runner: TileRunner[ArrayReceivers], block: Block) -> None:
-        """Add the steps and stages that follow `branch` to the compiled tile program of `runner`.
+        """Fuse the steps and stages that take the result of `branch` into the compiled loop that `runner` is building.
 
-        `block` stands for the branch's result within the program. It becomes an output for those that cannot be added.
+        `block` is a placeholder for that result within the loop. If some of them cannot be fused, it is also made an
+        output of the loop, so that they can be given it as arrays.
         """
         rest = ArrayReceivers(branch.stages.copy(), branch.branches.copy())
         for number in branch.stages:
@@ -74,7 +83,7 @@ class _Feeder:
         return self._programs[branch]
 
     def feed(self, branch: Branch, block: Block) -> None:
-        """Pass a block that has been through `branch` on to the stages and branches after it."""
+        """Hand `block`, the result of the step `branch`, to all the stages and further steps that take that result."""
         if runner := self.program(branch, block):
             self.hand_on(runner.run(block))
         else:

@@ -108,10 +108,11 @@ def tensor_output(
     overwrite: bool,
     content: tuple[Sequence[Node], Sequence[Axis], Any] | None,
 ) -> AbstractContextManager[Output]:
-    """Return a context for writing tensors to a file, which skips the write if an earlier attempt has done the same.
+    """Return a context manager for writing tensors to a file, which lets a resumed program skip a finished write.
 
-    `content` has the nodes of the tensors, the axes, and whatever else goes into the file. It is None if any is
-    unknown.
+    It gives an `Output`, whose `is_written` tells the caller that an earlier attempt has written the same content.
+    `content` has the plan nodes of the tensors, their axes, and whatever else goes into the file. It is None if any of
+    that is unknown.
     """
     origin = NO_ORIGIN
     if engine._journal and content:

@@ -14,7 +14,10 @@ _SHORT_PARTITION = 2**23
 
 
 def _read_in_tiles(scan: Scan, transform: Transform, task: Task) -> Iterator[Block]:
-    """Return the blocks of a scan after `transform`, which is fused with the scan's own transforms where possible."""
+    """Read `scan`, and return an iterator of its blocks of entries after they have passed through `transform`.
+
+    Where possible, `transform` runs in one compiled loop with the transforms that the scan already has.
+    """
     inner, transforms = scan.unwrapped()
     return transformed(task, [*transforms, transform], inner)
 
@@ -57,7 +60,10 @@ class Flow:
         return Flow(lambda length: map(changed, self.partitions(max(1, length // growth))), count)
 
     def cut(self, job: Job, longest: int) -> Iterable[Blocks]:
-        """Return partitions of at most about `longest` entries, and enough of them to keep all threads busy."""
+        """Divide the entries into partitions for tasks to read, each of at most about `longest` entries.
+
+        They are made shorter where that is needed to keep all the job's threads busy.
+        """
         size = partition_size(job, 2**62 if self.count is None else self.count, longest)
         # Cuts fall between blocks, so without some slack a short partition would be left over at the end.
         return self.partitions(max(size, min(longest, size * 33 // 32)))

@@ -29,7 +29,11 @@ class Loaded(NamedTuple):
 
 
 class Reserved(Generic[Operand]):
-    """A callable that returns an operand. Its memory counts against the budget as long as anything refers to it."""
+    """Wraps `get`, a function that returns an operand held in memory, and is called in its place.
+
+    It holds the `reservation`, if there is one, so that the operand counts against the memory budget for as long as
+    anything refers to this object.
+    """
 
     def __init__(self, get: Callable[[], Operand], reservation: Reservation | None) -> None:
         self._get, self._reservation = get, reservation

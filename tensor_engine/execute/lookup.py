@@ -55,7 +55,10 @@ def find_sorted(task: Task, scan: Scan, keys: Array, fill: Any = 0) -> tuple[lis
 
 
 def groups_of(task: Task, scan: Scan, group: int, wanted: Array) -> Iterator[Block]:
-    """Return the entries whose key divided by `group` is among the sorted, distinct `wanted`, and perhaps others."""
+    """Return blocks of the entries of `scan` whose ``key // group`` is in `wanted`, which is sorted and has no repeats.
+
+    The entries between those are included too where it is faster to read them than to skip them.
+    """
     if group == 1:
         return filter(len, scan.find(task, wanted))
     span = scan.narrow(key_at(wanted, 0) * group, (key_at(wanted, -1) + 1) * group)
@@ -102,10 +105,11 @@ def _at(loaded: Loaded, places: Array, fill: Any) -> tuple[Array, Array | None]:
 
 
 def finder(operand: Scan | Callable[[], Loaded], projection: Projection, fill: Any) -> Finder:
-    """Return a function ``find(task, keys)`` that gives an operand's values at the projected keys, or else `fill`.
+    """Return a function ``find(task, keys)`` that looks up an operand's value for each of a result's `keys`.
 
-    The function also returns a mask of the stored values, or None if all are stored. If the operand is a scan and is
-    not held in memory, the keys must be sorted.
+    `projection` maps those keys to the operand's, as in broadcasting, and a cell that it does not store gives `fill`.
+    The function returns the values and a mask of the stored ones, which may be None if all are. If the operand is a
+    scan and so is not held in memory, the mapped keys must be sorted.
     """
     return partial(_in_scan if isinstance(operand, Scan) else _in_memory, operand, projection, fill)  # type: ignore[arg-type]
 
@@ -124,7 +128,11 @@ def fetch_cells(find: Finder, task: Task, blocks: Iterator[Block]) -> Iterator[B
 
 
 class _Rows:
-    """Reads a dense row for each of some sorted points, from a scan whose leading axes are those of the points."""
+    """Looks up points on the first `ndim` axes of a sparse tensor, and returns all cells on its other axes for each.
+
+    `scan` reads the tensor. A call takes the points' sorted keys, and returns a dense array of the shape ``(points,
+    *other_axes)``, with `fill` in the unstored cells.
+    """
 
     def __init__(self, scan: Scan, space: KeySpace, fill: np.generic, ndim: int) -> None:
         self._scan, self._fill, self._shape = scan, fill, space.shape[ndim:]
@@ -139,9 +147,10 @@ class _Rows:
 
 
 def _attach(readers: Sequence[_Rows | None], entry_bytes: int, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-    """Yield the blocks with new columns, each of which is what one of `readers` returns for the block's keys.
+    """Yield the entries of `blocks` with the same keys, and a column for each of `readers`.
 
-    Where a reader is None, the block's own next column is used.
+    A reader is called with a block's keys, and returns a sparse tensor's values there. Where a reader is None, the next
+    of the block's own columns is used.
     """
     for block in batches(blocks, task.batch(2 * entry_bytes + 32)):
         dense = iter(block.columns)

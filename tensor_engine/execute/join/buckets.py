@@ -18,7 +18,11 @@ _BUCKET = np.dtype(np.uint16)
 
 @dataclass(frozen=True)
 class ExchangeScratch:
-    """The scratch folders for the requests that a join sends to chunks, and for the answers that come back."""
+    """The scratch folders used while a chunked array is read at points in any order.
+
+    `requests` holds the lists of cells wanted from each chunk, and `answers` the values that were read.
+    `may_hold_answers` says whether the values may stay in memory instead, where there is room.
+    """
 
     #: `requests` is for what is no longer needed once the chunks have been read, and `answers` is for the rest.
     requests: ScratchDir
@@ -40,9 +44,9 @@ class ExchangeScratch:
 
 
 def joined(stretches: Sequence[KeptBytes], dtype: np.dtype[Any], row_bytes: int) -> Array:
-    """Read several pieces of kept bytes, and return them end to end as a new matrix with rows of `row_bytes`.
+    """Read `stretches`, which are bytes kept in memory or scratch files, and return them end to end as a new matrix.
 
-    From object storage they are fetched in parallel.
+    It has this `dtype`, and rows of `row_bytes` bytes. From object storage they are fetched in parallel.
     """
     data, start = np.empty(sum(each.nbytes for each in stretches), np.uint8), 0
     waiting = [each.start_read() for each in reversed(stretches) if each.nbytes]
@@ -145,10 +149,10 @@ class RequestRunWriter:
 
 @dataclass(frozen=True)
 class AnsweredRun:
-    """The cells that were read for the requests that one task wrote together, grouped by range of chunks (*bucket*).
+    """The values that were read from a chunked array for the requests for cells that one task wrote in one go.
 
-    `stretches` hold those answers, and `starts` has the first row of each bucket. `order` records the bucket of each
-    request, so that the original order can be restored.
+    They are grouped by *bucket*, which is a range of the array's chunks. `stretches` has their bytes, and `starts` the
+    first row of each bucket. `order` records the bucket of each request, so that the original order can be restored.
     """
 
     order: KeptBytes
@@ -156,7 +160,11 @@ class AnsweredRun:
     stretches: Sequence[KeptBytes]
 
     def batches(self, form: RequestFormat) -> Iterator[tuple[Array, Any]]:
-        """Yield for each batch of requests the cells that were read, in the original order, and the batch's note."""
+        """Yield ``(values, note)`` for each batch of requests for cells that `RequestRunWriter.add` was given.
+
+        `values` has a row for each request, in the original order, with the cells that were read for it. `note` is
+        whatever was given with the batch. `form` gives the type and the size of a row.
+        """
         order, end = np.frombuffer(self.order.read(), np.uint8), int(self.order.edges[1])
         numbers, cursors, first = order[:end].copy().view(_BUCKET), self.starts.copy(), 0
         notes: Iterable[tuple[int, Any]] = pickle.loads(order[end:].tobytes())

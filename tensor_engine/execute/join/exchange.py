@@ -56,29 +56,36 @@ _Answers: TypeAlias = list[tuple[int, KeptBytes]]
 
 
 def batches_per_point(memory: int, formats: Sequence[RequestFormat]) -> int:
-    """Return over how many batches one point's requests for cells must be spread to fit a task's `memory`.
+    """Return into how many batches the reading of one point's values must be split to fit a task's `memory`.
 
-    That is more than one only if the point reads a very long row of a source.
+    `formats` say what a point reads from each array. The result is 1 unless a point reads a very long row of cells.
     """
     return max(1, -(-sum(form.point_bytes for form in formats) // TaskShare.LARGE_BATCH.of(memory)))
 
 
 def batch_length(memory: int, formats: Sequence[RequestFormat]) -> int:
-    """Return for how many points at once a task with this much `memory` makes requests for the cells of sources."""
+    """Return how many points a task with this much `memory` handles at once when it looks them up in chunked arrays.
+
+    `formats` say what a point reads from each array, and so how much memory it takes.
+    """
     return max(1, TaskShare.LARGE_BATCH.of(memory) // max(1, sum(form.point_bytes for form in formats)))
 
 
 @dataclass(frozen=True)
 class ReturnedRun:
-    """The cells that were read from chunks for `count` consecutive points, with an `AnsweredRun` per request format."""
+    """The values that were read from chunked arrays for `count` consecutive points, not yet back in the points' order.
+
+    `answered` has a part for each group of arrays that are asked for their cells with the same requests.
+    """
 
     count: int
     answered: Sequence[AnsweredRun]
 
     def batches(self, task: Task, formats: Sequence[RequestFormat]) -> Iterator[tuple[list[Array], Any]]:
-        """Yield for each batch of points the cells that were read for it in each of `formats`, and its note.
+        """Yield ``(values, note)`` for each batch of points, with the cells read for it in the points' order.
 
-        The note is whatever was sent along with the batch's requests.
+        `values` has an array for each of `formats`, which describe the requests for cells. `note` is whatever was sent
+        along with the batch's requests.
         """
         each = (answered.batches(form) for answered, form in zip(self.answered, formats, strict=True))
         for batch in zip(*each, strict=True):
@@ -216,7 +223,7 @@ class Exchange:
 
     @property
     def run_length(self) -> int:
-        """The number of points for a partition, so that a task can hold all their requests for cells at once."""
+        """The number of points to give each task, so that it can hold all their requests for cells at once."""
         point_bytes = sum(each.requests_per_point * each.bytes_per_request for each in self._formats)
         fitting = self._room // max(1, point_bytes + self._note_bytes)
         return partition_size(self._job, self._count or 2**62, min(fitting * 7 // 8, _LONGEST_RUN))
@@ -224,10 +231,11 @@ class Exchange:
     def run(
         self, partitions: Iterable[Partition[Task, RequestBatch]]
     ) -> tuple[list[list[int]], Callable[[], Iterator[ReturnedRun]]]:
-        """Group the partitions' requests by chunk, read the chunks, and keep the answers.
+        """Read the cells that some points ask for, a chunk at a time, and keep the values for the caller.
 
-        Each partition's points are handled in *runs* that fit in memory. Return the number of points in each run of
-        each partition, and a function that yields the answers of each run in turn.
+        Each partition yields batches of requests for cells, which its task writes in *runs* of as many as fit in
+        memory. Return a list for each partition with the number of points in each of its runs, and a function that
+        yields a `ReturnedRun` with the values for each run in turn.
         """
         job, formats, lengths = self._job, self._formats, []
         buckets = [Buckets.over(0, form.void, self._max_buckets) for form in formats]
@@ -253,9 +261,10 @@ class Exchange:
         return np.diff(edges) // self._formats[level.number].request_bytes
 
     def _work(self, level: _Level) -> tuple[Array, Array, Array]:
-        """Return three arrays that estimate the work of reading the cells asked for in each of `level`'s chunk ranges.
+        """Estimate the work of reading the cells that `level` asks for in each *bucket*, or range of chunks.
 
-        They have the number of requests, the most chunks that those touch, and the time expressed as bytes to read.
+        Return three arrays with an item for each bucket: the number of requests, the most chunks that those may touch,
+        and the time that they take, expressed as the number of bytes that could be read in that time.
         """
         counts, touched = self._counts(level), level.touched
         chunks = np.where(counts, np.minimum(counts, touched.highs - touched.lows + 1), 0)
@@ -265,9 +274,10 @@ class Exchange:
         return counts, chunks, chunks * float(chunk_bytes) + counts * _REQUEST_COST
 
     def _answer(self, levels: Sequence[_Level]) -> None:
-        """Read the cells that the requests in `levels` ask for, and put them in each level's `answers`.
+        """Read the chunks, and store in each of `levels` the values of the cells that its requests ask for.
 
-        The chunks are read in one phase, so that dask computes what they share only once.
+        The values go in the level's `answers`, and its requests are then freed. All chunks are read by one set of
+        tasks, so that dask computes what they share only once.
         """
         job, total = self._job, sum(int(self._counts(level).sum()) for level in levels)
         cost = sum(self._work(level)[2].sum() for level in levels)
@@ -334,7 +344,10 @@ class Exchange:
         return max(1, min(self._room // form.bytes_per_request, _LONGEST_RUN))
 
     def _loads(self, level: _Level, start: int, stop: int) -> Iterator[_Load]:
-        """Yield the requests for cells in the chunk ranges `start` up to `stop`, in portions that each fit a task."""
+        """Yield the requests for cells in `level`'s buckets `start` up to `stop`, in portions that fit a task.
+
+        A bucket is a range of chunks. The requests that a task wrote in one go are never split between portions.
+        """
         form = self._formats[level.number]
         first, edges, stretches, capacity = 0, [0], list[KeptBytes](), self._capacity(form)
         for number, run in enumerate(level.runs):
@@ -347,11 +360,12 @@ class Exchange:
         yield _Load(first, np.array(edges), stretches)
 
     def _split(self, level: _Level, bucket: int) -> tuple[_Level, list[tuple[int, Array]]]:
-        """Divide the requests for cells in a range of chunks (*bucket*) that is too much for a task among smaller ones.
+        """Sort the requests for cells in one `bucket` of `level`, which is a range of chunks, into smaller buckets.
 
-        Tasks rewrite the requests in portions that fit in memory. Return the new buckets as a level, and a pair for
-        each portion that is needed to put its answers back: the number of the first of ``level.runs`` that it was taken
-        from, and the rows at which it passes from one of those runs to the next.
+        This is for a bucket that is too much for one task. Tasks rewrite its requests in portions that fit in memory.
+        Return a new level with the smaller buckets, and a pair for each portion with which its answers can be put back:
+        the index of the first of ``level.runs`` that it draws on, and the rows at which each of those runs starts in
+        it, followed by its length.
         """
         buckets = Buckets.over(int(level.touched.lows[bucket]), int(level.touched.highs[bucket]), self._max_buckets)
         below, loads = (

@@ -23,7 +23,10 @@ def _number(start: int, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
 
 
 def numbered(points: Flow) -> Flow:
-    """Return the entries `points` with row numbers as keys and the points as values. Their counts must be exact."""
+    """Return a flow of entries whose keys count the `points` from 0, and whose values are the points' own keys.
+
+    Each partition of `points` must know its exact number of entries.
+    """
 
     def partitions(length: int) -> Iterator[Blocks]:
         start = 0
@@ -39,9 +42,10 @@ class Join:
         self._costs = JoinCosts([source.for_job(job) for source in costs.sources], costs.axes, costs.slab_room)
 
     def rows(self, points: Flow) -> Flow:
-        """Return a flow with each source's values at `points`, whose keys are row numbers and whose values are points.
+        """Return a flow with the keys of `points`, and a column with each dense array's values at those points.
 
-        Unless all sources are in memory, one task takes all points.
+        The keys of `points` are row numbers, and its values are the encoded coordinates to read at. Unless all the
+        arrays are in memory, one task takes all points.
         """
         if not self._costs.chunked:
             return points.then(partial(self._read_batches, numbered=True))
@@ -49,7 +53,11 @@ class Join:
         return whole.then(partial(self._read_all, numbered=True))
 
     def sorted_partitions(self, job: Job, points: Scan, action: SlabJoin) -> Iterator[Blocks]:
-        """Yield partitions of the sorted `points`, with a column from each source in place of their own columns."""
+        """Yield partitions that read the dense arrays at the sorted `points`, for tasks to run.
+
+        Each gives blocks with the points' keys and a column of values from each array. The points' own columns are
+        dropped.
+        """
         costs = self._costs
         schema = Schema.of(costs.space, *costs.fields)
         if not costs.chunked:
@@ -64,10 +72,12 @@ class Join:
         slab_fits = costs.slab_bytes(job.memory) <= room
 
         def way(span: tuple[int, int | None, int], doubt: int) -> Transform | None:
-            """Return the transform that reads the sources at a key range's points, or None to route them by chunk.
+            """Return the function with which a task should read the arrays at the points in a range of keys.
 
-            `span` has the range's bounds and its number of points, which may be too low by `doubt`. The transform holds
-            either all those points, or the chunks that neighbouring points share.
+            That function holds either all those points, or else the chunks that neighbouring points share. Return None
+            if neither fits in memory, or if the reading should be spread over more tasks; the points are then sent to
+            their chunks instead. `span` has the range's bounds and its number of points, which may be too low by
+            `doubt`.
             """
             low, high, count = span
             if lacks_slabs and costs.is_mostly_reading(count):

@@ -33,9 +33,10 @@ class _Note:
 
 @dataclass(frozen=True)
 class _GatherBoxes:
-    """Turns points into requests for rectangles of cells from chunks, and the answers into blocks of values.
+    """Reads chunked arrays at points, by asking each chunk for the rectangle of cells that a point needs from it.
 
-    `groups` has the numbers of the sources that each of the `footprints` reads.
+    `ask` turns points into those requests, and `blocks` turns the answers into a column of values for each array. Each
+    of the `footprints` makes the requests for some arrays, and `groups` has the numbers of those arrays.
     """
 
     footprints: Callable[[], Sequence[Footprint]]
@@ -76,9 +77,10 @@ class _GatherBoxes:
 
 @dataclass(frozen=True)
 class _GatherTiles:
-    """Turns points into a request for each chunk that their rows cross, and the answers into blocks of values.
+    """Reads a whole row of cells at each point from chunked arrays, with a request to each chunk that the row crosses.
 
-    One point's requests are spread over `steps` batches.
+    `ask` turns points into those requests, and `blocks` turns the answers into a column of values for each array. One
+    point's requests are spread over `steps` batches, so that a very long row fits in memory.
     """
 
     formats: Callable[[], Sequence[TileRequests]]

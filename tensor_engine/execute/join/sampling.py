@@ -60,10 +60,10 @@ class _Sampler:
         return count, requests, (count, notes)
 
     def columns(self, footprints: Sequence[Footprint], answers: Sequence[Array], note: Any) -> list[Any]:
-        """Turn the cells that were read from a grid for a batch of table rows, the `answers`, into columns.
+        """Return the new columns for a batch of table rows, given the grid's cells for them in `answers`.
 
-        `note` is what `ask` made for that batch. Return a mask of the rows that are inside the grid, followed by the
-        columns of the variables.
+        The list starts with a mask of the rows that are inside the grid, and then has the Arrow columns of the sampled
+        variables. `footprints` turn cells into values, and `note` is what `ask` returned with the batch's requests.
         """
         (count, notes), columns = note, {}
         is_inside = np.ones(count, bool)
@@ -135,9 +135,10 @@ class RoutedRows:
         )
 
     def attached(self, schema: Any) -> Flow:
-        """Return a flow that reads the table again, and gives record batches of `schema` with the sampled values added.
+        """Return a flow that reads the table again, and gives its rows with the sampled values as further columns.
 
-        Its partitions are those in which the table was first read.
+        The rows come as Arrow record batches of `schema`, in the partitions in which the table was first read. Those
+        outside the grid are left out if the caller asked to drop them.
         """
 
         def partitions(length: int) -> Iterator[Partition[Task, Any]]:
