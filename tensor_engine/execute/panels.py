@@ -32,7 +32,7 @@ class Panel(NamedTuple):
 
     @property
     def row_range(self) -> tuple[int, int]:
-        """The first row, and the one after the last."""
+        """Return the number of the first matrix row that is held here, and one more than the number of the last."""
         if self.rows is None:
             return self.first, self.first + len(self.pointers) - 1
         return self.rows.item(0), self.rows.item(-1) + 1
@@ -56,7 +56,7 @@ class HeldPanel(NamedTuple):
 
 
 def magnitude_of(values: Array | None) -> float:
-    """Return a bound on the absolute values, or NaN if any of them is NaN."""
+    """Return an upper bound on the absolute values, or NaN if any of them is NaN. Return 1 if `values` is None."""
     if values is None:
         return 1.0
     if values.dtype.kind == "c":
@@ -65,9 +65,10 @@ def magnitude_of(values: Array | None) -> float:
 
 
 def _next_panel(action: LoadPanel, blocks: Iterator[Block], waiting: list[Block]) -> tuple[Panel, int]:
-    """Read as many entries as `action` has room for, and return them in CSR form with their number of rows.
+    """Read as many entries of a sorted matrix as `action` has room for, and return them in CSR form.
 
-    Entries are taken from `waiting` and then from `blocks`. The rest of the last block is left in `waiting`.
+    Also return the number of rows that have entries, which is 0 when the input is exhausted. Entries are taken from
+    `waiting` and then from `blocks`. The rest of the last block is left in `waiting`.
     """
     max_rows = action.max_rows
     rows, pointers = np.empty(max_rows, action.rows.target.dtype), np.empty(max_rows + 1, np.int64)

@@ -128,7 +128,10 @@ def _cut_between_rows(blocks: Iterable[Block], width: int, length: int) -> Itera
 
 
 def _blocks_below(stop: int, blocks: Iterator[Block], waiting: list[Block]) -> Iterator[Block]:
-    """Yield the next entries whose keys are below `stop`. The rest of the last block is left `waiting`."""
+    """Take sorted blocks from `waiting` and then from `blocks`, and yield their entries until a key reaches `stop`.
+
+    The unused rest of the last block is put in `waiting` for the next call.
+    """
     while (block := waiting.pop() if waiting else next(blocks, None)) is not None:
         count = first_at_least(block.keys, stop)
         yield block[:count]
@@ -178,9 +181,10 @@ class MaskedProductScan(ProductScan):
         return all(magnitude_of(block.values) * scale < limit for block in self._left.read(task))
 
     def _mask_arrays(self, panel: Panel, keys: Array) -> tuple[Array, ...]:
-        """Split a mask's keys into two arrays: the first key of each one's row, and its column as `panel` numbers them.
+        """Split a mask's flat keys into two arrays: the key at which each one's row starts, and its column.
 
-        If the panel has renumbered its columns, keys in the columns that it lacks are dropped.
+        `panel` is the part of the right matrix that is in memory. If it has renumbered its columns, those numbers are
+        returned, and cells in the columns that it lacks are dropped.
         """
         width, keys = self._action.width, keys.astype(np.uint64, copy=False)
         origins = keys // np.uint64(width) * np.uint64(width) if width < 2**64 else np.zeros_like(keys)
@@ -191,7 +195,10 @@ class MaskedProductScan(ProductScan):
         return Block(origins, places.view(np.uint64)).where(panel.names.take(places, mode="clip") == columns).arrays
 
     def _left_row(self, panel: Panel, row: int) -> Scan:
-        """Return a scan of one row of the left matrix, narrowed if possible to the entries that meet `panel`'s rows."""
+        """Return a scan of one row of the left matrix, to be multiplied by `panel`, some rows of the right matrix.
+
+        If the keys' order allows, the scan skips the columns outside the range of those rows.
+        """
         group = self._action.targets.group
         start, stop = panel.row_range if self._action.rows_trail else (0, group)
         return self._left.narrow(row * group + start, row * group + stop)

@@ -25,16 +25,17 @@ _TASK_BYTES = 2**28  # A task that writes every chunk of its range writes at mos
 
 
 def batch_length(task: Task, space: KeySpace) -> int:
-    """Return the length of a batch of entries whose keys are decoded into coordinates."""
+    """Return how many entries a task has the memory to process at once, if it decodes their keys into coordinates."""
     return task.batch(16 * space.ndim + 64)
 
 
 def _by_chunk(
     space: TiledSpace, task: Task, blocks: Iterator[Block]
 ) -> Iterator[tuple[Index, tuple[Array, ...], Block]]:
-    """Cut sorted blocks where the chunk changes, and yield each piece as ``(chunk index, coordinates, entries)``.
+    """Cut sorted blocks so that each piece lies in one chunk of a dense array, and yield the pieces.
 
-    The coordinates are relative to the chunk, with an array for each axis.
+    Each is ``(chunk index, coordinates, entries)``. The coordinates are relative to the chunk, with an array for each
+    axis.
     """
     ndim = len(space.steps)
     for block in batches(blocks, batch_length(task, space)):
@@ -47,7 +48,10 @@ def _by_chunk(
 def _run(
     job: Job, target: DenseTarget, phase: str, work: Callable[[Task, Any], Any], items: Iterable[Any], total: int
 ) -> list[Any]:
-    """Run `work` on each item: in tasks, or in the driver if workers cannot reach the target."""
+    """Call ``work(task, item)`` for each item, report progress under the name `phase`, and return the results.
+
+    The calls run on the job's workers, or one by one in this process if workers cannot reach the array `target`.
+    """
     if job.shares_memory or target.files is not None:
         require_visible(job, target.files or ())
         return list(job.map(phase, work, items, total=total, weigh=attrgetter("count")))

@@ -27,7 +27,10 @@ class _Cells:
 
     @property
     def row(self) -> KeySpace:
-        """The key space of the target's axes that points do not index. A point writes to every cell of those axes."""
+        """Return the key space of the cells that one scattered point writes to in the target array.
+
+        Its axes are those of the target on which points have no coordinate. If there are none, it has a single cell.
+        """
         return KeySpace([size for axis, size in enumerate(self.space.sizes) if axis not in self.axes] or [1])
 
     def _spread(self, task: Task, blocks: Iterator[Block]) -> Iterator[list[Array]]:
@@ -59,10 +62,11 @@ class _Cells:
 def scattered_cells(
     job: Job, points: Intake, rows: Source | None, axes: Index, space: TiledSpace, aggregator: Aggregator
 ) -> Flow:
-    """Return a flow with an entry for each cell of the dense array's `space` that the points write to.
+    """Expand a scatter's points into an unsorted stream of entries, one for each array cell that a point writes to.
 
-    Coordinate i of a point is on axis ``axes[i]``, and the point covers all of the other axes. It has one value for all
-    its cells, unless `rows` gives it a row of values. ``aggregator.lift`` prepares the values for being combined.
+    `space` gives the keys of the dense array's cells. Coordinate i of a point is on axis ``axes[i]``, and the point
+    covers all of the other axes. It has one value for all its cells, unless `rows` gives it a row of values. The values
+    are converted by ``aggregator.lift``, so that they can be combined later.
     """
     cells = _Cells(points.space, axes, space, aggregator)
     schema, growth = Schema.of(points.space, *([] if points.dtype is None else [Field(points.dtype)])), cells.row.cells

@@ -22,9 +22,10 @@ class _Moved(Traceable):
 
 
 class Selected(Window):
-    """A scan of the entries that lie in one box of cells, moved to another box, as for a slice.
+    """A scan of the entries in a slice of a tensor, which gives them the keys of their cells in the result.
 
-    If it reads a single key range, the selection is fused with the inner scan's transforms into one tile program.
+    Where it can, it compiles the selection and the inner scan's transforms into one loop, so that the entries outside
+    the slice are never stored in arrays.
     """
 
     def read(self, task: Task) -> Iterator[Block]:

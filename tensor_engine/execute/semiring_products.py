@@ -47,7 +47,8 @@ def _combine(
 def _vector_products(semiring: Semiring, rows: Projection, matrix: Array, dtype: np.dtype[Any], block: Block) -> Block:
     """Return a block with each value multiplied, in the semiring, by its element of a matrix of one column.
 
-    `rows` maps an entry's key to that element's row. The block may hold arrays, or the tiles of a tile program.
+    `rows` maps an entry's key to that element's row. The block may hold arrays, or placeholders that record the
+    operations for a compiled loop.
     """
     if not semiring.reads(1):
         return Block(block.keys, block.values.astype(dtype) if semiring.reads(0) else ones(block))

@@ -39,7 +39,7 @@ def node_blocks(job: Job, node: Node, sink: SinkKind, *, paced: bool = False) ->
 
 
 def scalar(node: Node, engine: Engine) -> Any:
-    """Compute and return the value of a node's only cell."""
+    """Compute a tensor expression that has a single cell, and return that cell's value."""
     with Job(engine) as job:
         entries = open_entries_of(job, node, SinkKind.UNORDERED)
         found = list(blocks_in_driver(job, "read", entries, result_partitions(job, entries, node.schema), node.schema))
@@ -47,7 +47,10 @@ def scalar(node: Node, engine: Engine) -> Any:
 
 
 def cell(node: Node, point: Sequence[int], engine: Engine) -> Any:
-    """Return the value of a node at one point. Entries that can be read directly need no plan."""
+    """Return the value of the tensor expression `node` at the coordinates `point`, which may be its fill value.
+
+    If the node only reads existing entries, the value is usually looked up without planning a computation.
+    """
     if not isinstance(node, Read) or (node.data.read_cost > 1 and node.data.transposes):
         return scalar(select(node, [range(index, index + 1) for index in point]), engine)
     engine._check_open()
@@ -76,7 +79,10 @@ def origin_of_nodes(job: Job, nodes: Sequence[Node], *more: Any) -> Origin:
 
 
 def materialize(job: Job, nodes: Sequence[Node]) -> list[Materialized]:
-    """Compute nodes together, into memory or scratch space that outlives the job."""
+    """Compute several tensor expressions in one plan, and return the stored entries of each.
+
+    They are kept in memory or scratch space that outlives the job.
+    """
     plan, origin = make_plan(nodes, SinkKind.KEPT, job.scheduler), origin_of_nodes(job, nodes)
     with job.keeping(origin if origin.fingerprint and not is_brief(plan) else NO_ORIGIN) as work:
         if work:

@@ -10,9 +10,9 @@ from tensor_engine.store import BlockList, Blocks, Scan, Target, cut, part_lengt
 
 
 def spool_target(job: Job, stage: Operator, readers: int | None, scratch: ScratchDir) -> Target:
-    """Return the `Target` to which a `Spool` stage writes the entries that it keeps for later stages.
+    """Return where, and in blocks of what length, a plan's `stage` should store the entries that it keeps for later.
 
-    The blocks are short enough for a task to hold one from each of `readers` lists at once.
+    If `readers` is given, the blocks are short enough for a task to hold one block from each of that many inputs.
     """
     assert isinstance(stage.action, Spool)
     length = readers and max(1, min(TaskShare.BLOCK.of(job.memory) // readers, 2**19) // stage.schema.entry_bytes)
@@ -20,10 +20,10 @@ def spool_target(job: Job, stage: Operator, readers: int | None, scratch: Scratc
 
 
 def writing_length(job: Job, count: int, loaded: int) -> int:
-    """Return how many of a scan's `count` entries one task should read and write.
+    """Return how many of a scan's `count` entries to give each task that copies them to storage.
 
-    `loaded` is the number that the scan holds in memory at once. A task gets several times as many, since about half of
-    those lie outside its range.
+    `loaded` is the number of entries that the scan holds in memory at once. A task gets several times as many if there
+    are enough, because about half of those loaded lie outside its key range and are read in vain.
     """
     length, enough = part_length(job, count), loaded * (8 if job.scheduler.min_read else 4)
     return max(length, partition_size(job, count, enough)) if enough > length else length
@@ -38,9 +38,10 @@ def spool_partitions(job: Job, entries: Scan | Flow) -> Iterable[Blocks]:
 
 
 def reopened(job: Job, entries: BlockList, is_ordered: bool) -> Scan | Flow:
-    """Return the entries that a `Spool` stage wrote, for reading: as a scan if they are sorted, or else as a flow.
+    """Prepare entries that an earlier stage of a plan stored for being read by the next stage.
 
-    The partitions of the flow have exact counts.
+    Return a `Scan`, which can be read by key range, if `is_ordered`. Otherwise return a `Flow`, which can only be cut
+    into partitions, whose counts are exact.
     """
     if is_ordered:
         return surveyed(job, entries) if entries.memory else entries

@@ -37,7 +37,11 @@ from tensor_engine.store import (
 
 
 def next_version(engine: Engine, store: Store, overwrite: bool) -> int:
-    """Return the version that a save would make. Raise if a tensor is in the way that no earlier attempt wrote."""
+    """Return the version number that saving a tensor to `store` would create.
+
+    Raise ExistsError if the store already holds a tensor, unless `overwrite` is set or an interrupted attempt of this
+    same program wrote it. Also raise if the place holds something other than a store.
+    """
     return store.next_version(overwrite or is_from_unfinished_run(engine, store))
 
 
@@ -63,7 +67,7 @@ def commit_update(engine: Engine, base: Snapshot, update: Update, commit_id: str
 
 
 def _default_orders(node: Node, store: Store, version: int, axes: Sequence[Axis], history: History) -> Orders:
-    """Return the further axis orders in which a save stores a tensor if the caller names none.
+    """Return the axis orders in which a save should keep extra sorted copies of a tensor, if the caller names none.
 
     A copy of a stored tensor keeps that tensor's orders. A result that is saved over the store it was computed from
     inherits the store's. Anything else has none.
@@ -106,10 +110,10 @@ def save_version(
 def _rewritten_before(
     job: Job, node: Node, store: Store, version: int, axes: Sequence[Axis], orders: Orders | None
 ) -> Snapshot | None:
-    """Return the version that an earlier attempt of this program saved for the same step, or None if there is none.
+    """Return the version that an interrupted attempt of this program already saved for `node`, or None.
 
-    This is for a node that reads the very store that it is saved over, so that a resumed program does not apply the
-    change twice.
+    This applies only if `node` reads the very store that it is saved over, and keeps a resumed program from applying
+    the change twice. For any other node the result is None.
     """
     newest, fingerprints = store.intact(version - 1), Fingerprints()
     stored = (each.data for each in walk([node]) if isinstance(each, Read) and isinstance(each.data, Snapshot))

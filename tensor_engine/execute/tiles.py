@@ -78,9 +78,10 @@ class _Output(Generic[Receiver]):
 
 
 class TileRunner(Generic[Receiver]):
-    """Builds and runs one task's tile program, a chain of compiled steps that takes entries a few at a time.
+    """Records operations on blocks as a chain of compiled steps, and runs it on a few entries at a time in one task.
 
-    The program takes blocks like `example`. It gives pairs of a receiver, as named in `output`, and a block for it.
+    The input blocks must have the types of `example`. The results come as ``(receiver, block)``, where `receiver` is
+    the tag that was given to `output` for that result.
     """
 
     def __init__(self, task: Task, example: Block) -> None:
@@ -110,7 +111,10 @@ class TileRunner(Generic[Receiver]):
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """Remove the steps that the body of a ``with`` statement adds, if one of them cannot run as compiled code."""
+        """Try recording compiled steps and outputs in the body of a ``with`` statement.
+
+        If the body raises any exception, what it recorded is removed and the exception is suppressed.
+        """
         count, is_done = len(self._outputs), False
         with self._program.attempt():
             yield
@@ -119,7 +123,11 @@ class TileRunner(Generic[Receiver]):
             del self._outputs[count:]
 
     def output(self, block: Block, receiver: Receiver) -> None:
-        """Make `block`, a result within the program being recorded, an output that is yielded with `receiver`."""
+        """Record a step that collects the results which `block`, a block of placeholders, stands for.
+
+        Running the steps later yields the collected blocks paired with `receiver`, a tag of the caller's choice. Raise
+        `Untraceable` unless all of the block's arrays are placeholders of the same length.
+        """
         tiles: Any = block.arrays
         if not all(isinstance(tile, Tile) and tile.count is tiles[0].count for tile in tiles):
             raise Untraceable
@@ -138,7 +146,11 @@ class TileRunner(Generic[Receiver]):
         return [program.step_of(_kernels.unpack_next, *arguments), *narrowing]
 
     def _steps(self, entries: Block | Packed) -> Array:
-        """Return the table of steps that the compiled loop runs. The first ones copy or unpack `entries`."""
+        """Return the recorded steps as the integer table that the compiled loop runs, with a row for each step.
+
+        The table starts with steps that load the next few of `entries`, by copying them or, if compressed, unpacking
+        them.
+        """
         block_length, program = entries.keys.block_length if isinstance(entries, Packed) else None, self._program
         if block_length not in self._step_tables:
             if block_length:

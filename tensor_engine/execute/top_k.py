@@ -60,7 +60,7 @@ class BestOfFibres(Wrapper):
 class BestOfProduct(ProductScan):
     """A scan of the few largest or smallest entries in each row of the product of two sparse matrices.
 
-    Each row is ranked where it was added up, so its other entries are never put in order or given keys.
+    It picks them straight from the buffer in which a row is summed, so the row's other entries are never sorted.
     """
 
     _action: BestByRow

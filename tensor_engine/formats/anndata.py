@@ -35,7 +35,7 @@ _NAME_BYTES = 64  # A short Python string takes about this many bytes.
 
 
 def layout_of(tree: Tree, name: str) -> str | None:
-    """Return the layout of the member `name`, which is "csr", "csc" or "dense", or None if it is not a matrix."""
+    """Return "csr" or "csc" if `name` in a zarr or HDF5 file is a sparse matrix, "dense" if it is an array, or None."""
     if name not in tree:
         return None
     if tree.is_array(name):
@@ -95,7 +95,11 @@ def read_matrix(tree: Tree, key: str | None, fill_value: Any) -> Entries:
 
 
 def _read_axes(tree: Tree, key: str | None, shape: Sequence[int], var_names: str | None, engine: Engine) -> list[Axis]:
-    """Return the axes of a matrix. A matrix that is no part of AnnData has none."""
+    """Read the names, labels and annotations of the axes of the matrix `key` from AnnData's obs and var tables.
+
+    `var_names` picks the column of var that labels the genes. Return an empty list for a matrix outside AnnData's
+    layout.
+    """
     name = _find(tree, key)
     folder, _, last = name.rpartition("/")
     root, _, kind = folder.rpartition("/") if last != "X" or folder.endswith("raw") else (folder, "", "X")
@@ -120,9 +124,9 @@ def read(tree: Tree, request: Request, engine: Engine, area: ScratchDir) -> Entr
 
 
 def _split(space: KeySpace, blocks: Iterator[Block], index: Any, write: Callable[[Array], None]) -> Iterator[Block]:
-    """Convert a matrix's sorted blocks to CSR: yield blocks whose keys are column indices of the dtype `index`.
+    """Convert a matrix's sorted blocks to CSR, and yield blocks of column indices, of the dtype `index`, and values.
 
-    The positions at which the rows end are passed to the function `write`, many rows at a time.
+    The row pointers, which count the entries up to the end of each row, are passed to `write`, many rows at a time.
     """
     (size, width), ahead, count = space.shape, next(blocks, None), 0
     for low in range(0, size, _STEP):
@@ -159,7 +163,7 @@ def _warn_if_transposed(tensor: BaseTensor) -> None:
 
 
 def _frame(axis: Axis, size: int, memory: int) -> Any:
-    """Return an axis's annotations as a DataFrame, indexed by the names that a file would have."""
+    """Return an axis's annotations as a DataFrame, indexed by its labels as text, or else by its positions as text."""
     names = [np.empty(0, object), *(texts for _, texts in tree_columns.row_names(axis.labels, size, memory))]
     index = labels.pd.Index(np.concatenate(names), object, name=tree_columns.index_name(axis))
     if not axis.annotations:
@@ -192,7 +196,10 @@ def write(
     engine: Engine,
     more: Callable[[vector_sinks.TreeSink], None] | None = None,
 ) -> None:
-    """Write a matrix as X, and its axes as obs and var. The function `more` may add other members."""
+    """Write a matrix as AnnData's X, and the labels and annotations of its axes as the tables obs and var.
+
+    The table of a very long axis that has neither is left out. `more` is called with `sink` to add other members.
+    """
     _warn_if_transposed(tensor)
     if max(tensor.shape) <= _MAX_NAMED_LENGTH or any(axis.has_tables for axis in tensor._axes):
         for frame, axis, size in zip(("obs", "var"), tensor._axes, tensor.shape, strict=True):
@@ -221,7 +228,7 @@ def extras_written(tensor: BaseTensor) -> list[str]:
 
 
 def extras(tree: Tree) -> Iterator[str]:
-    """Yield the names of what a file holds besides its matrix X."""
+    """Yield the names of what an AnnData file holds besides its matrix, such as "obs/age"."""
     names = tree.children("")
     is_lone_array = len(names) == 1 and names != ["X"] and tree.is_array(names[0])  # It is then the tensor.
     return contents(tree, [] if is_lone_array else [name for name in names if name != "X"])

@@ -88,7 +88,10 @@ def _structure(descriptor: Mapping[str, Any], ndim: int, label: str) -> tuple[li
 
 
 def _values(vector: Vector, declared: str, count: int) -> Vector:
-    """Return the stored values as a vector of their `declared` type. A single "iso" value is repeated `count` times."""
+    """Return binsparse's stored values as a vector of the type that the descriptor has `declared` for them.
+
+    A type such as "iso[float32]" means that one value is stored for all entries, and it is repeated `count` times.
+    """
     if inner := re.fullmatch(r"iso\[(.+)\]", declared):
         if (single := _values(vector, inner[1], 1)).length != 1:
             raise FormatError(f"{vector.label} should hold one value, but holds {single.length}. Write it again.")
@@ -103,9 +106,10 @@ def _values(vector: Vector, declared: str, count: int) -> Vector:
 
 
 def _arrange(order: Sequence[int], symmetry: Symmetry | None, fill: Any, label: str, columns: list[Array]) -> Any:
-    """Put the coordinate columns in the tensor's order, and add the mirror images that a symmetry implies.
+    """Take coordinate arrays in stored order followed by values, and return them in the tensor's axis order.
 
-    `fill` is None unless the values are dense. Values that equal it are dropped.
+    Unless `fill` is None, entries that equal it are dropped. With a `symmetry`, the implied entries across the diagonal
+    are added.
     """
     columns = permuted(order, columns)
     if fill is not None:

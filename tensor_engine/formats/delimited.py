@@ -66,7 +66,10 @@ def _check_times(parser: Parser) -> None:
 
 
 def _check_index(text: Text, layout: TextLayout) -> None:
-    """Refuse a table that starts with several unnamed index columns, unless named columns can be the coordinates."""
+    """Raise if a table's coordinates seem to be in unnamed leading columns, as pandas writes a MultiIndex.
+
+    That is assumed if there are at least two such columns, and at most one other column follows.
+    """
     unnamed = [i for i in range(layout.row_names) if not layout.names[i] and i not in layout.blank]
     if len(unnamed) > 1 and layout.width - layout.row_names < 2:
         raise FileCoordinateError(
@@ -136,7 +139,11 @@ def _parsers(texts: Sequence[Text], request: Request, format: str, value: Any, n
 
 
 def _check_size_line(parser: Parser, survey: RowSurvey) -> None:
-    """Refuse a table whose first row looks like the size line of Matrix Market that has lost its banner and suffix."""
+    """Raise FormatError if a table seems to be a Matrix Market file without its banner line.
+
+    The sign is a first row that holds the greatest row index, the greatest column index and the number of other rows.
+    `survey` has those figures for the whole table.
+    """
     layout = parser.layout
     if layout.delimiter in (SPACES, "\t") and (*layout.axes, *layout.values) == (0, 1, 2) and survey.count > 1:
         first = next(parser.copy().read(TextSpan(layout.start), 2**8))
@@ -189,9 +196,10 @@ def _read_span(parser: Parser, span: TextSpan, dtype: np.dtype[Any] | None, batc
 
 
 class TextReader(ColumnReader):
-    """Reads texts as coordinates in a known shape. They are parsed by the tasks that sort them.
+    """Reads the rows of delimited text files as coordinates, and optionally values, for a tensor of known shape.
 
-    The driver reads ahead only for what must be known first: the type of the values, and a .tns file's first index.
+    Each partition parses its own lines when it is read. The constructor parses only as much as it needs to find the
+    type of the values, and whether a .tns file counts from 0 or 1.
     """
 
     def __init__(self, texts: Sequence[Text], request: Request, format: str, ndim: int) -> None:

@@ -91,7 +91,7 @@ def _cells_at(text: Text, line: Line, delimiter: str) -> list[str]:
 
 
 def _names_rows(name: str) -> bool:
-    """Return whether a first column with this heading holds the names of the rows."""
+    """Return whether a first column's heading suggests row names, as "", "Unnamed: 0" and "user_id" do."""
     words = words_of(name)
     return not name or words[:1] == ["unnamed"] or bool(_ROW_WORDS.intersection(words[-1:]))
 
@@ -243,7 +243,7 @@ def _axes(
 
 
 def read(text: Text, request: Request, engine: Engine, area: ScratchDir) -> Entries:
-    """Read a table of cells, and return the cells that differ from the fill value as entries."""
+    """Read a text file that spells out every cell of a matrix, and return the cells that differ from the fill value."""
     request.allow("a table of cells", "columns", "delimiter", "decimal", "header", "skip_rows")
     request.check_rank(2, text)
     text = replace(text, longest_line=max(LONGEST_LINE, DriverShare.BLOCK.of(engine.memory)))

@@ -63,7 +63,7 @@ class Request(TextOptions):
                 raise ValueError(f"{name}= has no meaning for {what}. Leave it out.")
 
     def bases(self, ndim: int) -> tuple[int, ...] | None:
-        """Return the first index of each of `ndim` axes, or None if the caller gave no `index_base`."""
+        """Return the number, 0 or 1, from which each of `ndim` axes counts, or None without an `index_base`."""
         if not isinstance(self.index_base, tuple):
             return None if self.index_base is None else (int(self.index_base),) * ndim
         if len(self.index_base) != ndim:
@@ -91,7 +91,10 @@ class Entries:
 
 
 def named_axes(names: Sequence[Any], request: Request) -> list[Axis]:
-    """Return axes named after a table's coordinate columns, if labels were asked for and every column has a name."""
+    """Return an `Axis` for each of `names`, the headings of a table's coordinate columns.
+
+    Return an empty list if labels were not asked for, or if any heading is missing or is just the default "dim_N".
+    """
     own = [name for place, name in enumerate(names) if isinstance(name, str) and name not in ("", f"dim_{place}")]
     return list(map(Axis, own)) if request.labels and len(own) == len(names) else []
 
@@ -117,7 +120,11 @@ def declared_shape(sizes: Any, where: object) -> tuple[int, ...]:
 
 
 def mirrored(symmetry: Symmetry, label: str, columns: list[Array]) -> list[Array]:
-    """Return a matrix's entries, with each entry that is off the diagonal followed by its mirror image."""
+    """Take ``[rows, columns, values]`` of a matrix, and return them with (j, i) added after each off-diagonal (i, j).
+
+    The added value is negated if `symmetry` is "skew", and conjugated if it is "hermitian". `label` names the file in
+    errors.
+    """
     rows, across, values = columns
     copies = 1 + (rows != across)
     second = (copies.cumsum() - 1)[copies == 2]
@@ -143,7 +150,7 @@ def _decoded(label: str, read: Callable[[int], Iterator[list[Array]]], batch: in
 
 
 class Decoded(ColumnReader):
-    """A reader that turns the errors of another into errors that name the file `label`, as `decoding` does."""
+    """A wrapper of a reader that turns errors about unreadable data into a FormatError naming `label`."""
 
     def __init__(self, reader: ColumnReader, label: str) -> None:
         self._reader, self._label = reader, label

@@ -16,7 +16,10 @@ GENERAL_ADVICE = "Write .npz or binsparse, or use tensor.save"
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
-    """A file format. Its functions take the opened container first; see "Adding a format" in docs/architecture.md."""
+    """The description of a file format: its name and suffixes, what it can hold, and how to detect, read and write it.
+
+    The functions take the opened file as their first argument. See "Adding a format" in docs/architecture.md.
+    """
 
     #: The caller gives this name as `format=`.
     name: str

@@ -94,7 +94,7 @@ class Tree(Group):
         """Return a slice of a 1-D array of any type as a NumPy array. Text may come as bytes."""
 
     def column(self, name: str, span: slice) -> Any:
-        """Return consecutive items of a 1-D array in NumPy, or perhaps, for text, in Arrow as ``large_binary``."""
+        """Return a slice of a 1-D array, in NumPy or, for text where that is faster, as Arrow's ``large_binary``."""
         return self.values(name, span)
 
     def items(self, name: str, span: slice) -> list[Any]:
@@ -103,7 +103,11 @@ class Tree(Group):
 
     @abstractmethod
     def source(self, name: str, *, with_attributes: bool = False) -> Source:
-        """Return an array of numbers as a source of the stored values, with its CF attributes if they are asked for."""
+        """Return a `Source` that reads the numeric array `name` lazily.
+
+        With `with_attributes`, it carries the array's CF attributes, such as scale_factor, which say how to decode the
+        stored numbers.
+        """
 
     def vector(self, name: str) -> Vector:
         self.require(name)

@@ -19,7 +19,7 @@ _MANY_STRINGS = 1000  # Fewer are not worth loading a compiled loop for.
 
 
 class _HeapGuard(io.RawIOBase):
-    """Checks each heap of strings as the HDF5 library reads it.
+    """A wrapper of an HDF5 file's stream that raises ValueError when a damaged *heap*, a block of strings, is read.
 
     With 16 bytes of a heap zeroed, HDF5 2.0 loops forever on reading an attribute, and has no setting that stops it.
     """
@@ -39,9 +39,10 @@ class _HeapGuard(io.RawIOBase):
         return len(data)
 
     def _check(self, start: int, size: int) -> None:
-        """Raise ValueError unless the objects of the heap at `start` fit in its `size` and none of them is empty.
+        """Raise ValueError if the HDF5 heap (a block of strings) of `size` bytes at the offset `start` is damaged.
 
-        The heap and each of its objects have a header of 16 bytes. Object 0 is free space, header included.
+        It is damaged if it is cut short, or if an object in it runs past its end or takes no room at all. The heap and
+        each object have a header of 16 bytes. Object 0 is free space, and its size includes its header.
         """
         at = 16
         while at + 16 <= size:
@@ -104,7 +105,10 @@ class Hdf5Tree(Tree):
 
     @contextmanager
     def guarded(self, name: str) -> Iterator[Any]:
-        """Open a member as an h5py object for a brief use, with each heap of strings checked as it is read."""
+        """Open a member as an h5py object for a ``with`` statement, in a way that is safe for reading strings.
+
+        Damaged string storage then raises an error, where the HDF5 library alone could loop forever.
+        """
         file, path = self.place(name)
         if self._kept is not None and file == self.file:
             yield self._kept[path]

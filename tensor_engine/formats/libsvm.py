@@ -32,9 +32,9 @@ _EXPANSION = 24  # Parsing a line takes this many times the line's size in memor
 
 
 def resembles(text: Text, request: Request) -> bool:
-    """Return whether a text looks like libsvm, whose lines hold index:value pairs.
+    """Return whether a text's first lines look like libsvm, which has a label and then index:value pairs on each.
 
-    One pair a line is not enough, as it could be a time of day.
+    Some line must have two pairs, as one could be a time of day. The result is False if the caller picked columns.
     """
     if request.picks_columns:
         return False
@@ -121,7 +121,7 @@ def _targets(parsers: Sequence[_Parser], engine: Engine) -> LabelTable:
 
 
 def _check_unpartitioned(files: Sequence[File]) -> None:
-    """Refuse files in partition folders such as day=1, because the key in the folder's name would be lost."""
+    """Raise if files lie in different partition folders, such as day=1 and day=2, whose keys would be lost."""
     if any(partition_keys(file) != partition_keys(files[0]) for file in files):
         folder = next(folder for file in files for folder in file.folders if "=" in folder)
         raise FormatError(

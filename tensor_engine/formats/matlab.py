@@ -29,7 +29,11 @@ def _matrices(tree: Tree, name: str = "") -> list[str]:
 
 
 def read(tree: Tree, request: Request, engine: Engine, area: ScratchDir) -> Entries:
-    """Read the matrix that the key names. Without a key, read the only sparse matrix, or else the only array."""
+    """Read the matrix that ``request.key`` names from a MATLAB 7.3 file.
+
+    Without a key, read the only sparse matrix, or the only array if none is sparse. Raise FormatError if there are
+    several.
+    """
     names = _matrices(tree)
     if request.key is None:
         found = [name for name in names if "MATLAB_sparse" in tree.attributes(name)] or names

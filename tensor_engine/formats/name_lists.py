@@ -24,7 +24,10 @@ _MADE_HEADER = re.compile(r"\t?(x|V1(\tV\d+)*|0(\t\d+)*)")
 
 
 def _lines(text: Text, memory: int) -> Iterator[tuple[int, Any]]:
-    """Yield the offset and the lines of each chunk. Blank lines at the end are left out, and any others are labels."""
+    """Read a text in pieces, and yield each piece's byte offset and its lines as an Arrow array of strings.
+
+    Blank lines at the end of the text are left out, and other blank lines are kept.
+    """
     blank, after_return = 0, False
     fitting = DriverShare.BLOCK.of(memory) // 16  # Text may take 16 times its size once it is split into lines.
     for offset, data in text.chunks(min(2**20, max(2**8, fitting))):
@@ -41,7 +44,7 @@ def _table(rows: Iterator[Arrays], names: Sequence[str | None], engine: Engine) 
 
 
 def read_lines(file: File, engine: Engine) -> LabelTable:
-    """Return each whole line as a label."""
+    """Read a text file into a table of labels with one column, in which each whole line is a label."""
     return _table(([lines] for _, lines in _lines(Text.of(file), engine.memory)), [None], engine)
 
 
@@ -59,7 +62,10 @@ def _are_numbered(rows: Sequence[Sequence[str]]) -> bool:
 
 @dataclass(frozen=True)
 class NameList:
-    """A list with a line of cells for each position. R and pandas may have added quotes, row numbers and a header."""
+    """A text file that names the positions of a tensor's axis, one on each line, such as 10x Genomics' barcodes.tsv.
+
+    A line may have several columns. R and pandas may have added quotes, row numbers and a header.
+    """
 
     text: Text
     delimiter: str

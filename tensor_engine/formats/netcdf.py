@@ -34,9 +34,9 @@ class NetcdfVariable:
 
 
 def _describe_variable(variable: Any) -> NetcdfVariable:
-    """Describe a scipy netCDF variable, and where it lies in its file.
+    """Return the file offset, shape, strides, type, dimensions and attributes of a scipy netCDF variable.
 
-    `variable.data` is a view of an array over the whole mapped file, of which no page is touched.
+    The offset is found from the array's address within the memory-mapped file, so no data is read.
     """
     array = whole = variable.data
     while isinstance(whole.base, np.ndarray):

@@ -88,7 +88,11 @@ def _read_checked(partition: Columns, ndim: int, dtype: Any, batch: int) -> Iter
 def open_entries(
     footers: Sequence[Footer], columns: Any, value: Any, ndim: int | None, dims: Sequence[str] | None = None
 ) -> tuple[ColumnReader, list[str]]:
-    """Return some files as a reader of entries, and the names of its axes. The options are those of `pick_columns`."""
+    """Return a reader of the coordinates and values in some Parquet files, and the names of the coordinate columns.
+
+    `columns` and `value` pick the coordinate and value columns. `ndim` and `dims` are the expected number and names of
+    the axes, if those are known.
+    """
     first, files = footers[0], [each.file for each in footers]
     index = _index_columns(footers)
     stored = [name for name in first.schema.names if name in index or not is_placeholder(name)]
@@ -187,7 +191,7 @@ def write(file: File, overwrite: bool, tensor: BaseTensor, engine: Engine) -> No
 
 
 def columns_of(file: File) -> list[str]:
-    """Return the names of a file's columns, with that of an index that pandas keeps only as a range."""
+    """Return the column names of a Parquet file, including a named pandas RangeIndex, but no unnamed index columns."""
     with file.open() as stream:
         schema = pq.read_schema(stream)
     ranges = [each for each in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(each, dict)]

@@ -192,7 +192,10 @@ def named(name: Any, *, to_write: bool = False) -> Format | None:
 
 
 def by_suffix(file: File, among: Sequence[Format]) -> Format | None:
-    """Return the format that a file's suffix names, or None. A double suffix wins over its last half."""
+    """Return the first format in `among` that has a file's suffix, or None.
+
+    A double suffix such as .binsparse.zarr wins over its last half. A compression suffix such as .gz is ignored.
+    """
     last = signatures.suffix_of(file)[0]
     double = os.path.splitext(file.name.lower().removesuffix(last))[1] + last
     return next((format for suffix in (double, last) for format in among if suffix in format.suffixes), None)
@@ -204,7 +207,7 @@ def recognised(opened: Any, request: Request, among: Sequence[Format]) -> Format
 
 
 def container_of(file: File) -> Container:
-    """Return the container of a file, by its first bytes or else by its suffix."""
+    """Return the kind of a file, such as "text", "hdf5" or "zip", by its first bytes or else by its suffix."""
     magic, binary = signatures.magic_of(file), held_by("binary")
     for container, start in signatures.CONTAINER_MAGIC.items():
         if magic.startswith(start):
@@ -218,10 +221,11 @@ def container_of(file: File) -> Container:
 
 
 def identify(container: Container, opened: Any, request: Request, among: Sequence[Format] | None = None) -> Format:
-    """Detect the format of an opened container. The candidates are `among`, or else all that the container can hold.
+    """Detect the format of the file `opened`, whose general kind, such as "text" or "hdf5", is `container`.
 
-    The content decides first, then the suffix, and then a guess. Only text and binary files go by their suffix, as a
-    name such as x.h5 is given to files of many formats.
+    The candidates are `among`, or else all formats of that kind. Content that is certain decides first, then the
+    suffix, then a guess from the content, and last the kind's default. Only text and binary files go by their suffix,
+    as a name such as x.h5 is given to many formats. A format with `trusts_suffix` is chosen by its suffix alone.
     """
     among, suggested = held_by(container) if among is None else among, None
     if container == "binary":

@@ -20,7 +20,10 @@ def in_batches(empty: Sequence[Array], blocks: Iterable[Sequence[Array]], nbytes
 
 
 def is_zarr_result(path: str, names: Sequence[str]) -> bool:
-    """Return whether a folder holds only what `write_zarr` would write."""
+    """Return whether the names in a folder are only those that `write_zarr` would create for arrays called `names`.
+
+    The folder must have a zarr.json. The files' contents are not checked.
+    """
     present = set(os.listdir(path)) if os.path.isdir(path) else set()
     return "zarr.json" in present and present <= {"zarr.json", "c", COORDS, "values", *names}
 

@@ -50,7 +50,11 @@ def headings(names: Sequence[str], empty: Sequence[Array]) -> list[str]:
 def write_csv(
     stream: BinaryIO, names: Sequence[str], empty: Sequence[Array], blocks: Iterable[Sequence[Array]], memory: int
 ) -> None:
-    """Write blocks of arrays as CSV with a header. An array with several values per row gets a column for each."""
+    """Write blocks of rows as CSV with a header. Each block has an array for each of `names`, like those in `empty`.
+
+    An array with several values per row gets a column for each. Text that a spreadsheet would run as a formula gets a
+    leading apostrophe.
+    """
     _write(stream, headings(names, empty), (_table(names, arrays) for arrays in blocks))
 
 
@@ -87,5 +91,8 @@ def table_headings(schema: Any) -> list[str]:
 
 
 def write_table_csv(stream: BinaryIO, schema: Any, batches: Iterable[Any]) -> None:
-    """Write Arrow record batches as CSV with a header. A list of fixed size gets a column for each item."""
+    """Write Arrow record batches as CSV with a header. A list of fixed size gets a column for each item.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
     _write(stream, table_headings(schema), map(_flat, batches))

@@ -43,7 +43,10 @@ def _beside(matrix: File, names: Sequence[str], prefix: str | None = None) -> Fi
 
 
 def _feature_lists(matrix: File) -> list[File]:
-    """Return the matrix's own list of features, or else those in its folder that belong to no other matrix."""
+    """Return the files that may name the features (genes) of a 10x Genomics matrix file, such as features.tsv.
+
+    That is the one with the matrix's own name prefix, or else those in its folder that belong to no other matrix.
+    """
     from tensor_engine.formats.name_lists import files_beside
 
     if own := _beside(matrix, _FEATURES):
@@ -79,7 +82,10 @@ def _matrix_in(found: list[File], key: str | None) -> File | None:
 
 
 def axes_beside(matrix: File, shape: tuple[int, ...], var_names: str | None, engine: Engine) -> tuple[Axis, Axis]:
-    """Read the lists beside a matrix, and return its axes in the file's order: genes, then cells."""
+    """Read the gene and barcode files beside a 10x Genomics matrix, and return its axes: genes, then cells.
+
+    `var_names` picks which names label the genes. Raise FormatError if the files' lengths do not match `shape`.
+    """
     from tensor_engine.formats.name_lists import NameList
 
     found, cells = _feature_lists(matrix), _beside(matrix, _BARCODES)

@@ -19,7 +19,7 @@ _ITEM_BYTES = 160  # A short string takes about this many bytes on its way from 
 
 
 class FileColumn(NamedTuple):
-    """One column of a file."""
+    """A column in a zarr or HDF5 file: its name and type, its length, and a function that reads a slice into Arrow."""
 
     column: Column
     length: int
@@ -121,7 +121,11 @@ def _old_readers(tree: Tree, frame: str) -> list[FileColumn]:
 
 
 def read_frame(tree: Tree, frame: str, dim: str, size: int | None, engine: Engine) -> Axis:
-    """Read a frame such as obs as the axis `dim`. The frame must have `size` rows, if that is given."""
+    """Read the AnnData table `frame`, such as obs, as an axis named `dim`, whose labels are the table's index.
+
+    The other columns become annotations. The table must have `size` rows, if that is given. If the file lacks the
+    table, the axis has only its name.
+    """
     if frame not in tree:
         return Axis(dim)
     if tree.is_array(frame):
@@ -137,7 +141,11 @@ def read_frame(tree: Tree, frame: str, dim: str, size: int | None, engine: Engin
 
 
 def indexed_by(axis: Axis, name: str | None, where: object) -> Axis:
-    """Return the axis of genes with the annotation `name` as its labels, and its old labels as an annotation."""
+    """Return an axis of genes relabelled by its annotation column `name`, with its old labels kept as an annotation.
+
+    The axis is returned unchanged if `name` is None, if it has no labels, or if they are the wanted ones already.
+    `where` names the file in the error for an unknown name.
+    """
     other = {"gene_ids": "gene_symbols", "gene_symbols": "gene_ids"}.get(name or "")
     if name is None or not axis.labels:
         return axis
@@ -207,7 +215,10 @@ def _writer(sink: TreeSink, path: str, column: Column, size: int, has_nulls: boo
 
 
 def row_names(table: LabelTable | None, size: int, memory: int) -> Iterator[tuple[int, Any]]:
-    """Yield the start and the labels, as text, of each stretch of an axis. Without labels, the positions are used."""
+    """Yield an axis's labels as arrays of strings, a batch at a time, each after the position at which it starts.
+
+    If `table` is None, the numbers from 0 up to `size` serve as the labels.
+    """
     if table:
         return ((start, _texts(table.columns, arrays)) for start, arrays in table.stretches(memory, _ITEM_BYTES))
     return ((at, np.arange(at, min(at + _STEP, size)).astype("U8").astype(object)) for at in range(0, size, _STEP))
@@ -226,13 +237,19 @@ def _warn_of_text(axis: Axis, frame: str) -> None:
 
 
 def index_name(axis: Axis) -> str | None:
-    """Return the name of an axis's labels, if AnnData can keep it beside the names of the annotations."""
+    """Return the name of an axis's labels for use as the name of an AnnData index, or None if they have no usable one.
+
+    The labels must be a single column, whose name is no annotation's, has no "/" and does not start with a dot.
+    """
     name = axis.labels.columns[0].name if axis.labels and len(axis.labels.columns) == 1 else None
     return name if name and name not in axis.annotation_names and "/" not in name and name[0] != "." else None
 
 
 def write_frame(sink: TreeSink, frame: str, axis: Axis, size: int, memory: int) -> None:
-    """Write an axis as a frame such as obs. An axis without labels is numbered, as anndata numbers it."""
+    """Write an axis's labels and annotations as the AnnData table `frame`, such as obs, which has `size` rows.
+
+    An axis without labels gets its positions as text, as in anndata.
+    """
     names, index = axis.annotation_names, index_name(axis) or "_index"
     if odd := [name for name in names if "/" in name or name in ("", ".", "..", "_index", ".zattrs", ".zgroup")]:
         raise FormatError(f"AnnData cannot have a column named {odd[0]!r} in {frame}. Rename it with with_labels.")

@@ -10,7 +10,10 @@ _OWN_ATTRIBUTES = "encoding-type", "encoding-version", "binsparse"
 
 
 def _of_frame(tree: Tree, frame: str) -> Iterator[str]:
-    """Name the columns of AnnData's obs or var, and its index unless that only numbers the rows."""
+    """Yield a name such as "obs/age" for each column of the AnnData table `frame`, which is "obs" or "var".
+
+    Before those comes "obs_names" or "var_names" for its index, unless both ends of that hold only row numbers.
+    """
     index = tree.attributes(frame).get("_index", "_index")
     if f"{frame}/{index}" in tree and not _is_numbering(tree, f"{frame}/{index}"):
         yield f"{frame}_names"

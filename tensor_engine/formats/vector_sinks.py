@@ -84,7 +84,10 @@ class TreeSink(Sink):
         )
 
     def appender(self, name: str, length: int, dtype: Any) -> Callable[[Array], None]:
-        """Make a 1-D array, and return a function that takes all of its items in order, any number at a time."""
+        """Create a 1-D array of `length` items in the file, and return a function that appends a batch of items to it.
+
+        Writes may be held back until all `length` items have been given.
+        """
         target, waiting, written, given = self.create(name, [length], dtype), list[Array](), 0, 0
 
         def append(items: Array) -> None:
@@ -106,6 +109,6 @@ class TreeSink(Sink):
             append(block.keys)
 
     def describe(self, name: str, attributes: Mapping[str, Any]) -> None:
-        """Give attributes to a member, which is made as a group if it is not there."""
+        """Set attributes on the array or group `name`, after creating it as a group if it is absent."""
         node = self.root if not name else self.root[name] if name in self.root else self.root.create_group(name)
         node.attrs.update(attributes)

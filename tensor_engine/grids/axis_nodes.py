@@ -19,7 +19,7 @@ Reason: TypeAlias = Literal["ends", "gap", "bounds", "tolerance"]
 
 @dataclass(frozen=True)
 class AxisValues:
-    """This holds the coordinates of some cells of an axis."""
+    """The coordinate values along one axis of a grid, such as its latitudes, each with its index on that axis."""
 
     values: Array
     #: This is the position of each value in the source.
@@ -77,10 +77,11 @@ def _find_gaps(axis: AxisValues, steps: Array, period: Any, are_dates: bool) -> 
 
 
 def _closed_cells(axis: AxisValues, period: Any, are_dates: bool) -> Array:
-    """Return the least and the greatest point of each cell.
+    """Return an array with a row for each cell of an axis, holding the least and the greatest point that belong to it.
 
-    A point on the edge between two cells belongs to the upper one. A cell's upper edge is its own if no cell follows,
-    except that a span of time ends just before its upper edge, unless it is stamped there.
+    The cells are given by ``axis.bounds``. A point on the edge between two cells belongs to the upper one. An upper
+    edge that no cell follows belongs to its cell, except on an axis of dates, where it does only if it is also the
+    cell's coordinate.
     """
     assert axis.bounds is not None
     lows, highs = axis.bounds.T.copy()
@@ -96,12 +97,15 @@ def _closed_cells(axis: AxisValues, period: Any, are_dates: bool) -> Array:
 
 
 class Nodes:
-    """This finds points on an axis whose values are distinct, in any order, and float32, float64 or int64.
+    """Finds where points lie among the coordinate values (*nodes*) of one axis of a grid, such as its latitudes.
 
-    Points are rounded to that type. A point is on the axis if it is within `tolerance` of one of those values (a
-    *node*), and neither beyond the ends nor in a gap. For the method "nearest" it may be half a step past a node, or
-    anywhere within a cell's bounds. For "linear" it may be past a node by `precision` times that node's magnitude,
-    which allows for rounding.
+    The values must be distinct, and float32, float64 or int64, but may be in any order. Points are rounded to that
+    type.
+
+    A point is *on the axis* unless it is further than `tolerance` from every node, beyond the ends, or in a gap where
+    data seems to be missing. At an end or a gap, the method "nearest" still accepts a point half a step past a node, or
+    within a cell's bounds if the axis has those. "linear" accepts one that is past by `precision` times the node's
+    magnitude, which allows for rounding.
     """
 
     def __init__(
@@ -154,9 +158,10 @@ class Nodes:
         usual = gaps.typical(steps[~is_gap]) or (closing if is_closed else 0)
 
         def reach(node: int, step: int) -> Any:
-            """Return how far into a gap, or past an end of the axis, a point still belongs to the node `node`.
+            """Return how far past coordinate number `node` a point is accepted, at a gap or an end of the axis.
 
-            `step` is the number of the interval on the node's other side.
+            For the method "nearest" this is half of interval number `step`, which lies on the coordinate's other side.
+            Other methods allow only for rounding.
             """
             if method != "nearest":
                 return 0 if is_whole else abs(nodes[node].item()) * precision
@@ -188,7 +193,11 @@ class Nodes:
         return self._bounds is not None
 
     def why_outside(self, points: Array) -> Reason:
-        """Return why a point is not on the axis. `points` is an array of that one point."""
+        """Return why the single point in `points` was not found on the axis.
+
+        It is beyond the "ends", in a "gap", within the "bounds" of no cell, or further than the "tolerance" from every
+        value.
+        """
         (point,) = points = self._moved(points)
         if not self._limits[0] <= point <= self._limits[1]:
             return "ends"
@@ -199,7 +208,11 @@ class Nodes:
         return "tolerance"
 
     def _moved(self, points: Array) -> Array:
-        """Return the points in the type of the axis's coordinates, moved onto it by whole periods if it has one."""
+        """Return the points as a read-only array in the type of the axis's coordinates.
+
+        If the axis is periodic, as longitude is, they are first shifted by whole periods into the period that it
+        covers.
+        """
         with np.errstate(all="ignore"):
             if self._period and points.dtype.kind == "i":
                 points = self._origin + (points % self._period - self._origin % self._period) % self._period
@@ -217,7 +230,10 @@ class Nodes:
         return (before % 2 == 1) & (before == self._gaps.searchsorted(points, "right"))
 
     def nearest(self, points: Array) -> Array:
-        """Return the cell that is nearest to each point, or -1 for a point that is not on the axis."""
+        """Return the index of the coordinate value nearest to each point, or -1 if the axis does not cover it.
+
+        If the cells' bounds are in use, it is the index of the cell whose bounds hold the point.
+        """
         found, points = np.empty(len(points), np.int64), self._moved(points)
         if self._bounds is None:
             _kernels.nearest(self._nodes, self._cells, self._limits, points, found)

@@ -28,13 +28,19 @@ def _month(calendar: str, has_year_zero: bool, number: int) -> tuple[int, int]:
 
 
 class Calendar:
-    """This is the calendar of the cftime date `example`. Times in it are counted from its own start of 1970."""
+    """Converts dates to times since 1970 in a climate model's calendar, such as one with 360 days in a year.
+
+    The calendar is that of the cftime date `example`.
+    """
 
     def __init__(self, example: Any) -> None:
         self.name, self._has_year_zero = str(example.calendar), bool(example.has_year_zero)
 
     def counted(self, dates: Array) -> Array:
-        """Convert cftime's dates to the NumPy dates that are the same time after the start of 1970."""
+        """Return the microseconds from the start of 1970 to each cftime date, in its own calendar, as datetime64.
+
+        The results keep the dates' order and spacing, but need not show the same year, month and day.
+        """
         start = dates.flat[0].replace(year=1970, month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
         return np.array([(each - start) // _MICROSECOND for each in dates.flat]).view("M8[us]").reshape(dates.shape)
 

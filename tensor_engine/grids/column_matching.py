@@ -25,7 +25,10 @@ _GRID_WORDS = INDEX_WORDS | {"rot", "rotated", "grid"}
 
 @dataclass(frozen=True)
 class Matched:
-    """This pairs columns with one coordinate, or with a latitude and a longitude along the same dimensions."""
+    """A pairing of a table's `columns` with the grid coordinates `names` in which their values are looked up.
+
+    It has one coordinate, or a latitude and a longitude that both lie along the dimensions `dims`.
+    """
 
     names: tuple[str, ...]
     columns: tuple[str, ...]
@@ -96,7 +99,10 @@ def column_roles(grid: Grid, on: Any) -> dict[str, Callable[[], Role]]:
 
 
 def _aliases(grid: Grid, columns: Sequence[str], on: Any) -> dict[str, str]:
-    """Return a map from each column to the sought name that differs from it only in letter case."""
+    """Map table columns to the grid names, or names in `on`, from which they differ only in case, as "Lat" to "lat".
+
+    Columns that already match a name exactly are left out, and so are names of one letter.
+    """
     given = names_of(on.values() if isinstance(on, Mapping) else () if on is None else on)
     # Beside WRF's dimension Time, a column time is meant for the coordinate XTIME, and does not hold positions.
     indirect = {dim for each in grid.coordinates.values() for dim in each.dims if not grid.has_coordinate(dim)}
@@ -107,9 +113,10 @@ def _aliases(grid: Grid, columns: Sequence[str], on: Any) -> dict[str, str]:
 
 
 class Matching:
-    """This matches columns to coordinates by the argument `on` of `sample`.
+    """Decides which columns of a table of points are looked up in which coordinates of a grid, for `sample`.
 
-    It raises if a column that seems meant for a coordinate is left unmatched.
+    `on` lists the names to match, or maps coordinates to columns. If it is a mapping or None, further columns are
+    matched by name, and CoordinateError is raised if a column that seems meant for a coordinate is left unmatched.
     """
 
     def __init__(self, grid: Grid, schema: Any, on: Any) -> None:
@@ -185,7 +192,11 @@ class Matching:
         return next((each for each in along if self._measures[each] == measure and each not in self._bounds), None)
 
     def _check_measures(self) -> None:
-        """Raise if degrees or dates would be taken as positions, or as the axes of a projected or rotated grid."""
+        """Raise CoordinateError if `on` matches a column of latitudes, longitudes or dates to the wrong coordinate.
+
+        That is assumed if it would be read as plain indices or as an axis of a projected or rotated grid, although a
+        coordinate of the column's own kind lies along that dimension.
+        """
         proper = {name: self._proper_coordinate(name, column) for name, column in self._on.items()}
         if name := next(filter(proper.get, proper), None):
             meant = {proper[each] or each: column for each, column in self._on.items()}
@@ -195,9 +206,10 @@ class Matching:
             )
 
     def _settled_dims(self, names: Iterable[str]) -> set[str]:
-        """Return the grid dimensions that the caller's `on` accounts for by its keys `names`.
+        """Return the grid dimensions that need no further column, given the coordinates `names` among the keys of `on`.
 
-        A key accounts for its dimensions if it maps to a column, or if it maps to None to keep one dimension whole.
+        These are the dimensions of each coordinate that has a column, and of each 1-D one that the caller mapped to
+        None.
         """
         pairs = ((self._dims(name), self._on[name]) for name in names)
         return {dim for dims, column in pairs if column is not None or len(dims) == 1 for dim in dims}
@@ -214,7 +226,11 @@ class Matching:
                 self._on[dim] = dim
 
     def _check_positions(self, dim: str) -> None:
-        """Raise if the column of a dimension without a coordinate seems to hold something other than positions."""
+        """Raise CoordinateError if the table's column `dim` may not hold indices along the grid dimension of that name.
+
+        The dimension has no coordinate of its own. The doubt arises if the column may be meant for another coordinate
+        that lies along it.
+        """
         import pyarrow as pa
 
         is_whole, stem = pa.types.is_integer(self._fields[dim].type), set(words_of(dim))
@@ -268,7 +284,7 @@ class Matching:
         return min(alike, key=lambda column: (not _is_named_time(column), len(words_of(column))), default=None)
 
     def _left_over(self, variable: Variable) -> Iterator[tuple[str, str]]:
-        """Yield the coordinates of a variable that no column is matched to, each with the column that seems meant."""
+        """Yield ``(coordinate, column)`` for each unmatched coordinate of a variable that a column seems meant for."""
         grid, suggested = self._grid, set[str]()
         own = [name for name in self._on if set(self._dims(name)) <= set(variable.dims)]
         settled, measured = self._settled_dims(own), set(map(self._measure, own))

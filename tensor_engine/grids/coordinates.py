@@ -39,9 +39,10 @@ def text_attribute(attributes: Mapping[str, Any], name: str) -> str:
 
 
 def units_of(attributes: Mapping[str, Any], decode: bool) -> str:
-    """Describe what an array's numbers are measured in, so that two files can be compared. It is empty if unknown.
+    """Return an array's units from its CF attributes, in a standard spelling, so that two files can be compared.
 
-    Times that are decoded have no units left. Numbers that are not decoded also depend on their packing and calendar.
+    With `decode`, the result is empty for times, which become dates. Without it, any scale factor, offset and calendar
+    are appended, as they also decide what the stored numbers mean. Units that are not stated are empty.
     """
     if decode and packing.time_units(attributes):
         return ""
@@ -58,7 +59,7 @@ def is_missing(values: Array) -> Array:
 
 
 def calendar_of(values: Array) -> str | None:
-    """Return the calendar of cftime's dates, or None for any other values."""
+    """Return the name of the calendar, such as "noleap", if an array holds cftime dates, and None otherwise."""
     present = (
         (each for each in values.flat if each is not None and each == each) if values.dtype.hasobject else iter(())
     )
@@ -88,7 +89,10 @@ def decoded(cells: Array, attributes: Mapping[str, Any], label: str) -> Array:
 
 
 def first_plane(source: Source) -> Array:
-    """Read the last two axes of a coordinate that only repeats along the others, as WRF's do along time."""
+    """Read and return the first 2-D slice, over the last two axes, of a coordinate that repeats along its other axes.
+
+    WRF's latitudes repeat along time in this way. Raise CoordinateError if any other slice differs.
+    """
     rest = [range(size) for size in source.shape[-2:]]
     first: Array = np.empty(0)
     for index in itertools.product(*map(range, source.shape[:-2])):
@@ -105,7 +109,7 @@ def first_plane(source: Source) -> Array:
 
 @dataclass(frozen=True)
 class Coordinate:
-    """A coordinate is an array that points may be looked up in. Its values are read only if it is used."""
+    """An array that locates the cells of gridded data, such as their latitudes. It is read only when needed."""
 
     dims: tuple[str, ...]
     shape: tuple[int, ...]

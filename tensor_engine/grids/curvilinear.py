@@ -124,10 +124,10 @@ class Curvilinear:
         return cells, weights, misses
 
     def between(self, points: Array, reach: float | None) -> list[Between]:
-        """Return, for each grid axis, the two cells around each point and the weight for bilinear interpolation.
+        """Return, for each grid axis, the two indices around each point and the weight for bilinear interpolation.
 
-        `points` are unit vectors. The first cell is -1 for a point that is outside the grid, or further than `reach`
-        from every node.
+        `points` are unit vectors on the sphere. The first index is -1 for a point that is outside the grid, or further
+        than `reach` from every grid point.
         """
         slots = self.index.nearest(points, self._reach if reach is None else min(reach, self._reach))[0]
         cells, weights, misses = self._walk(points, slots)

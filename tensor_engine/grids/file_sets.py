@@ -95,9 +95,10 @@ def _as_one_step(grid: Grid, times: Sequence[str]) -> Grid:
 
 
 def _with_time_axis(grids: Sequence[Grid]) -> Sequence[Grid]:
-    """Make dates the coordinate of a dimension, if nothing else tells apart files that hold the same variables.
+    """Return the files' grids, changed so that they can be joined along time if only their dates tell them apart.
 
-    Such dates are scalars in files of one step each, or lie along a dimension without a coordinate, as in WRF's files.
+    Scalar dates, as in files of one step each, become a new dimension. Dates along a dimension without a coordinate, as
+    in WRF's files, become its coordinate. In any other case the grids are returned unchanged.
     """
     held = [name for grid in grids for name, each in grid.variables.items() if each.dims]
     axes = {dim for grid in grids for dim in grid.sizes if grid.has_coordinate(dim)}
@@ -120,7 +121,10 @@ def _with_time_axis(grids: Sequence[Grid]) -> Sequence[Grid]:
 
 
 def _splitting_dim(grids: Sequence[Grid]) -> str | None:
-    """Return the dimension whose coordinates differ between the files, or None. Raise if more than one does."""
+    """Return the dimension along which to join files, whose coordinate values differ between them, or None.
+
+    Raise FormatError if several dimensions differ, or if one differs that lacks a coordinate in some file.
+    """
     differing: dict[str, Grid] = {}
     can_join = True
     for dim in dict.fromkeys(dim for grid in grids for dim in grid.sizes):
@@ -143,7 +147,10 @@ def _splitting_dim(grids: Sequence[Grid]) -> str | None:
 
 
 def _in_order(grids: Sequence[Grid], dim: str) -> list[Grid]:
-    """Sort files by their coordinates on a dimension, and leave out those that have none."""
+    """Sort files by their first coordinate value on `dim`, in descending order if the values within a file descend.
+
+    Files without any values there are left out. If that would leave none, only the first file is returned.
+    """
     present = (copy[~is_missing(copy)] for copy in _comparable(dim, grids))
     pairs = [(values, grid) for values, grid in zip(present, grids, strict=True) if len(values)]
     descends = any(len(values) > 1 and values[0] > values[1] for values, _ in pairs)

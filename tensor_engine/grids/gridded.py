@@ -38,7 +38,7 @@ class Grid:
         return dim in self.coordinates and self.coordinates[dim].dims == (dim,)
 
     def coordinate(self, name: str) -> Coordinate:
-        """Return a coordinate, or the positions along a dimension that has none."""
+        """Return the coordinate `name`, or for a dimension that has none, a coordinate that counts from 0."""
         if name in self.coordinates:
             return self.coordinates[name]
         return Coordinate((name,), (self.sizes[name],), partial(np.arange, self.sizes[name]))

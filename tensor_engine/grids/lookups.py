@@ -41,7 +41,11 @@ def first_cells(place: Place) -> Array:
 
 @dataclass(frozen=True)
 class Match:
-    """This says how a column is matched to the coordinate `name` of one dimension."""
+    """The settings for looking up the values of a table's `column` in the 1-D grid coordinate `name`.
+
+    `method` is "nearest", "linear" or "exact". `tolerance` limits the distance to a value, and `period` makes the axis
+    wrap around.
+    """
 
     name: str
     column: str
@@ -73,7 +77,7 @@ def _integers_and_nulls(column: Any) -> tuple[Array, Array | None]:
 
 
 def is_numeric(kind: Any) -> bool:
-    """Return whether a column of this Arrow type can be compared with numbers."""
+    """Return whether an Arrow type may convert to numbers, as numbers, booleans, nulls and also text do."""
     kind = _plain(kind)
     tests = pa.types.is_integer, pa.types.is_boolean, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null
     return _is_text(kind) or any(test(kind) for test in tests)
@@ -104,7 +108,10 @@ def floats_of(values: Any, column: str, name: str) -> Array:
 
 
 class Lookup(ABC):
-    """A lookup finds the rows of a table along one or two dimensions of a grid. It can be sent to a worker."""
+    """Finds the grid indices, along one or two dimensions, of the points that a table's rows describe.
+
+    It can be pickled and sent to a worker.
+    """
 
     #: These are the name of the coordinates, the columns that are read, and "nearest", "linear" or "exact".
     name: str
@@ -115,9 +122,10 @@ class Lookup(ABC):
 
     @abstractmethod
     def find(self, batch: Any) -> Sequence[Place]:
-        """Return, for each dimension, the cell of each row of `batch`, or the two cells that the row lies between.
+        """Return, for each dimension that this lookup covers, the grid index of each row of the Arrow record batch.
 
-        A row that is outside the grid has the cell -1 along all dimensions.
+        For the method "linear", there are instead the two indices around each row and a weight. A row that is outside
+        the grid has -1 as its index, or its first index, along all dimensions.
         """
 
     @abstractmethod
@@ -361,9 +369,10 @@ def _kind_of(values: Array) -> str:
 
 
 def axis_lookup(match: Match, axis: AxisValues, kind: Any) -> Lookup:
-    """Return the lookup for a 1-D coordinate and a column of the Arrow type `kind`.
+    """Return an object that finds the values of a table column, of the Arrow type `kind`, in the 1-D coordinate `axis`.
 
-    A cell whose coordinate is missing is left out of the axis. Bounds are used only if all remaining cells have both.
+    Missing values of the coordinate are left out. The cells' bounds are used only if none of the remaining ones is
+    missing.
     """
     axis = axis.take(np.flatnonzero(~is_missing(axis.values)))
     values, bounds = axis.values, axis.bounds

@@ -15,9 +15,10 @@ _BATCH = 2**12
 
 
 class Mesh:
-    """This finds the nearest node of a mesh to each point.
+    """Finds the nearest of some unordered places on the globe (*nodes*), such as weather stations, to each point.
 
-    A mesh has no edge, so by default a node covers the points that are no further away than its own neighbours.
+    Such a mesh has no clear edge. By default a point counts as outside if it is further from its nearest node than
+    about the spacing of the nodes there.
     """
 
     def __init__(self, nodes: Array) -> None:

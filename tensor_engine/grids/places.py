@@ -38,9 +38,9 @@ def _has_degrees(lats: Array, lons: Array) -> bool:
 
 
 def _are_placeholders(lats: Array, lons: Array) -> Array:
-    """Return a mask of the cells whose latitude and longitude are both a placeholder value.
+    """Return a mask of the grid cells whose latitude and longitude are both 0 or both -1, meaning "missing".
 
-    One real cell may lie at such a place, so only runs of two or more count.
+    One real cell may lie at such a place, so a cell counts only if an adjacent one has the same values.
     """
     found = np.zeros(lats.shape, bool)
     for value in _PLACEHOLDERS:
@@ -53,7 +53,10 @@ def _are_placeholders(lats: Array, lons: Array) -> Array:
 
 
 def nodes_of(coordinates: Mapping[str, Coordinate]) -> Array:
-    """Return a unit vector for each cell of a latitude and a longitude, or NaN for a cell that has no place."""
+    """Read two `coordinates`, a latitude and then a longitude, and return each cell's place as a 3-D unit vector.
+
+    The result has a row for each cell in row-major order, which is NaN if the cell's place is missing or invalid.
+    """
     dims = next(iter(coordinates.values())).dims
     lats, lons = (_angles(name, each, dims) for name, each in coordinates.items())
     is_absent = _are_placeholders(lats, lons).reshape(-1) if len(dims) == 2 else np.zeros(lats.size, bool)

@@ -81,7 +81,8 @@ class SphereIndex:
     def neighbours(self, points: Array, ranks: Any, reach: float = np.inf) -> tuple[Array, Array]:
         """Return the rows in `nodes` of each point's k-th nearest nodes, for each k in `ranks`, and their distances.
 
-        Rank 1 is the nearest. The row is -1 if there is no such node within the distance `reach`.
+        Rank 1 is the nearest, and an integer `ranks` means all ranks up to it. The row is -1 if there is no such node
+        within the distance `reach`.
         """
         with _tree_lock:
             tree = self._tree
@@ -89,7 +90,11 @@ class SphereIndex:
         return np.where(slots < self.count, slots, -1), distances
 
     def nearest(self, points: Array, reach: float) -> tuple[Array, Array]:
-        """Return the row in `nodes` of each point's nearest node, or -1 if none is within `reach`, and its distance."""
+        """Find the nearest indexed point on the sphere to each of the unit vectors `points`.
+
+        Return its row in ``self.nodes``, or -1 if none is within the distance `reach`, and the straight-line distance
+        to it.
+        """
         slots, distances = np.empty(len(points), np.int64), np.empty(len(points))
         buckets = self.nodes, self._starts, self._corners, self._faces, self._size
         _kernels.nearest_nodes(*buckets, float(reach), points, self._homes(points), slots, distances)

@@ -21,10 +21,10 @@ _LONG_ENTRY = 32  # For entries longer than this many bytes, a cache miss for ea
 
 
 def run_bytes(schema: Schema) -> int:
-    """Return the memory that `sorted_batches` takes for each entry, including the entry itself.
+    """Return the bytes that sorting a block with `sorted_batches` takes per entry, including the entry itself.
 
-    Keys alone are sorted through a second buffer. With values, an entry has a row number of 8 bytes and a packed key;
-    or, if it is short, it is first moved to a second buffer, by a bucket number of one byte.
+    Keys without values need a second buffer. An entry with values needs a row number of 8 bytes and a packed key. A
+    small entry may instead need a second buffer and a bucket number of one byte, and the greater need counts.
     """
     if not schema.columns:
         return 2 * schema.entry_bytes
@@ -33,15 +33,19 @@ def run_bytes(schema: Schema) -> int:
 
 
 def spare_for(block: Block) -> Block | None:
-    """Return the second buffer through which a long block is sorted, or None if it needs none."""
+    """Allocate and return a block like `block`, as working space for sorting it.
+
+    Return None if the sort would not use one, because the block has few entries or each entry has large values.
+    """
     is_long = len(block) > _CACHED and (not block.columns or block.nbytes <= _LONG_ENTRY * len(block))
     return Block(*map(np.empty_like, block.arrays)) if is_long else None
 
 
 def sorted_batches(block: Block, batch: int, spare: Block | None = None, group: int = 1) -> Iterator[Block]:
-    """Return a block's entries stably sorted, at most `batch` at a time. The block and its `spare` are overwritten.
+    """Return a block's entries stably sorted by key, at most `batch` at a time.
 
-    If the keys already ascend within each `group` of consecutive keys, the sort may be faster.
+    If the block has no values, repeated keys are dropped. The block and `spare`, which is working space of the same
+    size, may be overwritten. The sort may be faster if keys with the same quotient by `group` are already in order.
     """
     if spare is not None and block.columns and len(block) > _CACHED:
         return _sort_by_buckets(block, spare, batch, group)

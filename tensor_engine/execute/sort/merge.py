@@ -16,9 +16,9 @@ _LONG_BATCH = 2**19  # With this many entries in a batch, the steps in Python ta
 
 
 def sorting_bytes(schema: Schema) -> int:
-    """Return the memory per entry for sorting and combining a batch.
+    """Return the bytes of memory per entry that it takes to sort a batch and combine its entries with equal keys.
 
-    An entry is held as joined, as sorted and as combined, along with a packed key and a row number.
+    That covers three copies of the entry (concatenated, sorted and combined), a packed key and a row number.
     """
     return 3 * schema.entry_bytes + 16
 
@@ -33,9 +33,10 @@ def long_batch(task: Task, schema: Schema) -> int:
 
 
 class Merged(Interleaved):
-    """A scan that merges sorted runs. Equal keys are combined in the order of the runs.
+    """A scan that merges the sorted scans `runs` into one sorted sequence.
 
-    Among keys that have the same quotient by `group`, those of each run must follow those of the runs before.
+    `combine` reduces entries with equal keys to one, taking them in the order of `runs`. A `group` above 1 is a promise
+    that speeds up the merge: among keys with the same quotient by `group`, those of an earlier scan are the smaller.
     """
 
     def __init__(
@@ -60,9 +61,9 @@ class Merged(Interleaved):
             del blocks, moved
 
     def _sorted(self, block: Block) -> Block:
-        """Return a block of entries from several sorted runs, stably sorted by key. Keys alone lose their repeats.
+        """Stably sort a block that was concatenated from several sorted sequences by key, and return the result.
 
-        Runs of partial totals often have dense keys, which suit a counting sort.
+        If the block has no values, repeated keys are dropped. The block may be overwritten.
         """
         if not block.columns:  # The keys are new. Shrinking them spares whoever holds them a copy.
             block.keys.resize(sort_distinct(block.keys).shape, refcheck=False)

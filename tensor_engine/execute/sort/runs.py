@@ -61,7 +61,10 @@ class _Buffer:
         self.count += len(block)
 
     def drain(self, batch: int) -> Iterator[Block]:
-        """Return the entries in blocks of at most `batch`. The buffer is empty afterwards."""
+        """Empty the buffer, and return its entries in blocks of at most `batch`.
+
+        If the buffer was made for sorting, the entries come sorted, and those with equal keys are combined.
+        """
         maker, count, self.count = self._maker, self.count, 0
         if not maker.sorts:
             return batches([self._entries[:count]], batch)

@@ -93,16 +93,16 @@ def _check_driver(job: Job, count: int, runs: int) -> None:
 
 
 class Sorter:
-    """An external merge sort: tasks write sorted runs of entries, which are then merged into one scan.
+    """An external merge sort. Tasks write sorted lists of entries (*runs*), which are merged into one scan.
 
-    `combine` merges entries with equal keys. `count` is about how many entries will come, if that is known.
+    `combine` merges entries with equal keys. `count` is about how many entries will come, if that is known. The runs go
+    to `scratch`. `readers` is the number of inputs, including this sort's result, that share a reading task's memory.
 
-    The runs go to `scratch`. A task will merge them side by side with the results of other stages, `readers` in all.
-    `capacity` is the most entries in a run, if that is not what half of a task's memory holds. Partitions of `plain`
-    input neither wait in memory nor read another sort's runs, which leaves more than that half.
+    `capacity` is the most entries in a run. By default a run fits in half of a task's memory. `plain` allows longer
+    runs, by promising that the input neither waits in memory nor comes from another sort.
 
-    The entries of a transposed tensor fall into `groups` of `ordered_within` consecutive keys, and come in order within
-    each of those.
+    `groups` and `ordered_within` speed up a transpose. They promise that the keys fall into `groups` ranges of
+    `ordered_within` keys each, and that the entries of each range already arrive in order.
     """
 
     def __init__(
@@ -175,7 +175,10 @@ class Sorter:
         return RunMaker(self._schema, self._combine, self.target, capacity, ordered_within=self._group, buckets=buckets)
 
     def sort(self, partitions: Iterable[Blocks], phase: str = "sort") -> Scan:
-        """Sort the partitions' entries, and return them as a scan that lasts as long as the scratch space."""
+        """Sort the entries of all partitions by key, and return them as one scan.
+
+        The scan can be read while the sorter's scratch space exists. Progress is reported under the name `phase`.
+        """
         return self.finish(self._make_runs(partitions, phase))
 
     def finish(self, runs: Iterable[BlockList]) -> Scan:
@@ -203,10 +206,10 @@ class Sorter:
         return surveyed(self._job, runs[0] if len(runs) == 1 else self._merged(runs, depth, is_last=True)), depth
 
     def request_bytes(self, depth: int, is_last: bool) -> int:
-        """Return how many bytes a merge of `depth` sorted runs may read ahead in each, beside its two blocks.
+        """Return how many bytes to read ahead in each of `depth` sorted lists that are being merged.
 
-        The result is 0 if scratch space answers small reads quickly. `is_last` says that this is the sort's final
-        merge.
+        This is what memory is left after two blocks for each list, up to a limit. It is 0 if scratch space answers
+        small reads quickly. `is_last` says that this is the sort's final merge.
         """
         room = self._cursor_bytes if is_last else TaskShare.MERGE_CURSORS.of(self._job.memory)
         left = room // max(1, depth) - 2 * self.block_length * self._schema.entry_bytes
@@ -240,14 +243,17 @@ class Sorter:
         return itertools.chain.from_iterable(made_runs)
 
     def _cursors(self, runs: Sequence[BlockList]) -> list[int]:
-        """Return the room that each sorted run takes in a merge: 1, or more if its blocks are unusually long."""
+        """Return the memory that merging needs for each of the sorted lists `runs`, as a multiple of the usual amount.
+
+        The multiple is 1 unless the list was written in longer blocks than usual.
+        """
         return [max(1, -(-run.free_grain // self.block_length)) for run in runs]
 
     def merge_groups(self, cursors: Sequence[int]) -> list[int]:
-        """Plan a merge pass, and return the number of consecutive sorted runs that each of its merges takes.
+        """Plan one pass of an external merge sort, and return how many consecutive sorted lists each merge takes.
 
-        `cursors` has the room that each run takes in a merge, where an ordinary run takes 1. Only enough of the first
-        runs are merged for one more pass to finish the sort.
+        `cursors` has the memory that merging needs for each list, where an ordinary list needs 1. Lists are taken from
+        the front, and only until one more pass could merge all that remain.
         """
         groups: list[int] = []
         last = maximum = self._fan_in
@@ -266,10 +272,10 @@ class Sorter:
         return groups[:-1] if taken == 1 else groups  # A last run that is alone in its group can stay as it is.
 
     def merge_length(self, total: int) -> int:
-        """Return the number of entries for one task of a merge pass over `total` entries.
+        """Return how many entries each task should merge, in a pass that merges `total` entries from sorted lists.
 
-        A task reads one extra block from every run, and makes a short request. That should be at most an eighth of its
-        work.
+        A task also reads some entries outside its key range from every list. The length aims to keep that waste below
+        an eighth of its work, unless that would leave too few tasks.
         """
         in_cursors = TaskShare.MERGE_CURSORS.of(self._job.memory) / self._schema.entry_bytes
         requested = in_cursors if self._job.scheduler.min_read else 0

@@ -53,7 +53,10 @@ class _BlockBuilder:
 
 
 def _separator(last: bytes, following: bytes | None) -> bytes:
-    """Return a short key that is at least `last` and below `following`."""
+    """Return a short key that is at least `last` and below `following`, to mark the end of a block in LevelDB's index.
+
+    `last` is the block's last key. `following` is the next block's first key, or None if there is no next block.
+    """
     if following is None:
         at = len(last) - len(last.lstrip(b"\xff"))
         can_shorten = at < len(last)

@@ -148,7 +148,10 @@ def _sortable_bytes(value: int) -> bytes:
 
 
 def slice_key(name: bytes, extents: Extents) -> bytes:
-    """Return the key under which the index stores one slice of the variable `name`."""
+    """Return the key under which a TensorFlow checkpoint's index lists one rectangular slice of the variable `name`.
+
+    `extents` has the slice's start and length on each axis, where a length of None means the whole axis.
+    """
     escaped = b"".join({0: b"\x00\xff", 0xFF: b"\xff\x00"}.get(byte, bytes([byte])) for byte in name)
     rank = bytes([1, len(extents)]) if extents else b"\0"
     spans = (_sortable_bytes(start) + _sortable_bytes(-1 if length is None else length) for start, length in extents)

@@ -54,7 +54,7 @@ def read_index(file: File) -> tuple[Header, dict[bytes, Entry]]:
 
 
 def _file_version(file: File) -> tuple[int, int] | None:
-    """Return a local file's inode and time of change, which show if it is replaced, or None for any other file."""
+    """Return a local file's inode and modification time, which show if it is replaced, or None for any other."""
     with suppress(OSError):
         if file.path:
             status = os.stat(file.path)

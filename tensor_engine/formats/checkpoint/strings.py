@@ -11,7 +11,10 @@ from tensor_engine.model import Array
 
 
 class Strings(np.ndarray):
-    """An array of ``bytes`` objects, which a `DenseTensor` cannot hold. Like one, it has `materialize`."""
+    """A checkpoint's tensor of strings, as a NumPy array of ``bytes`` objects.
+
+    It has a `materialize` method, so that callers can treat it like the `DenseTensor` that holds a tensor of numbers.
+    """
 
     def materialize(self) -> Array:
         return np.array(self)

@@ -65,9 +65,10 @@ def _old_shards(prefix: File, shards: int) -> list[File]:
 
 
 def write(prefix: File, tensors: Mapping[str, Source | Array], shards: int, engine: Engine) -> None:
-    """Write tensors as a checkpoint. Each tensor goes to the shard that is smallest so far.
+    """Write tensors as a TensorFlow checkpoint with `shards` data files, replacing any checkpoint at `prefix`.
 
-    A NumPy array among the `tensors` holds strings, and a `Source` holds numbers.
+    Each tensor goes to the file that is smallest so far. A NumPy array among the `tensors` holds strings, and a
+    `Source` holds numbers.
     """
     codes = {name: _code(name, tensor) for name, tensor in tensors.items()}
     keys = {name: name.encode(errors="surrogateescape") for name in tensors}

@@ -30,12 +30,15 @@ class ChunkId(enum.IntEnum):
 
     @property
     def role(self) -> str:
-        """Return what the chunk is for, such as "vocabulary" or "matrix". A file has at most one chunk in each role."""
+        """Return what this kind of file section holds: "vocabulary", "matrix", "metadata" or "norms"."""
         return self.name.rpartition("_")[2].lower()
 
 
 def padding(position: int) -> int:
-    """Return the number of zero bytes that come before an array's data at `position`. An aligned position gets four."""
+    """Return how many zero bytes a finalfusion file puts at the offset `position` to align an array to 4 bytes.
+
+    The result is from 1 to 4, as the format also pads an offset that is already aligned.
+    """
     return 4 - position % 4
 
 
@@ -84,7 +87,7 @@ class Cursor:
         return self.text(int.from_bytes(self.take(4), "little"))
 
     def start_data(self, *type_ids: int) -> None:
-        """Check the type ids of an array, and skip the padding before its data."""
+        """Read an array's type codes from the file, raise unless they equal `type_ids`, and skip the padding."""
         if (found := self.fields("I" * len(type_ids))) != type_ids:
             raise self.error(f"the type ids are {list(found)} and not {list(type_ids)}")
         self.take(padding(self.position))

@@ -13,7 +13,9 @@ from tensor_engine.sources import DenseTensor, Source, read_rows
 
 
 class Embeddings:
-    """Index it with a word, a row number, or a list of either, to get those rows as a new array.
+    """The word vectors of a finalfusion file.
+
+    Index it with a word, a row number, or a list of either, to get those vectors as a new array.
 
     Attributes
     ----------

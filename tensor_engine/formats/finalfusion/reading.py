@@ -45,7 +45,10 @@ def _body(cursor: Cursor, chunk: ChunkId, length: int, label: str) -> Any:
 
 
 def _contents(cursor: Cursor, label: str) -> dict[str, Any]:
-    """Read all chunks to the end of the file, as the header may leave some out, and return their contents by role."""
+    """Read every section (*chunk*) of a finalfusion file, including any that its header does not list.
+
+    Return their contents under the keys "vocabulary" and "matrix", and "metadata" and "norms" if the file has those.
+    """
     listed = _header(cursor)
     found: dict[str, Any] = {}
     while cursor.left:

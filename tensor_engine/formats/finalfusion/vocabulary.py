@@ -16,7 +16,10 @@ def _fnv1a(data: Iterable[int], state: int, prime: int, bits: int) -> int:
 
 @dataclass(frozen=True)
 class Subwords:
-    """The settings that map the n-grams of a word to rows of the matrix. Those rows follow the rows of the words."""
+    """The settings that map a word's character n-grams to rows of an embedding matrix, to give unknown words a vector.
+
+    These rows come after the rows of the known words.
+    """
 
     chunk: ChunkId
     shortest: int
@@ -49,7 +52,10 @@ class Subwords:
 
 
 class Words(list[str]):
-    """The words of a file. They carry its subword settings, so that the file can be written again."""
+    """The vocabulary of a finalfusion embeddings file, as a list of words.
+
+    `subwords` keeps the file's settings for character n-grams, if it has any, so that they can be written again.
+    """
 
     subwords: Subwords | None = None
 
@@ -59,7 +65,7 @@ class Words(list[str]):
 
     @property
     def rows(self) -> int:
-        """Return the number of rows that the matrix must have, for the words and their subwords."""
+        """Return how many rows the embedding matrix must have: one for each word, and those for character n-grams."""
         return len(self) + (self.subwords.rows if self.subwords else 0)
 
 
@@ -91,7 +97,7 @@ def read_words(cursor: Cursor, chunk: ChunkId) -> Words:
 
 
 def packed_words(words: Words) -> Iterator[bytes]:
-    """Yield the bytes of the body of the vocabulary's chunk."""
+    """Yield the bytes that store a vocabulary in a finalfusion file, without the section's id and length."""
     subwords = words.subwords
     if subwords is None:
         yield struct.pack("<Q", len(words))

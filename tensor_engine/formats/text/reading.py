@@ -12,7 +12,11 @@ from tensor_engine.tables.text.lines import Line, Place, Text
 
 
 def undeclared_kind(request: Request) -> Kind:
-    """Return how to parse values whose type the format does not state, which depends on the requested dtype."""
+    """Return how to parse the values of a text format that states no type: as "integer", "float" or "inferred".
+
+    The requested dtype decides. If there is none, or it is bool, the type is "inferred" from how the values are
+    written.
+    """
     if request.dtype is None or request.dtype.kind == "b":
         return "inferred"
     return "integer" if request.dtype.kind in "iu" else "float"
@@ -31,7 +35,10 @@ def whole_numbers(text: Text, line: Line | None, what: str) -> list[int]:
 
 
 def check_room(text: Text, line: Line, count: int, width: int) -> None:
-    """Refuse at once a header that declares more entries than the rest of the file has bytes for."""
+    """Raise if the header `line` declares `count` entries of `width` numbers, and the rest of the file is too short.
+
+    A text that cannot be seeked, such as a compressed one, is not checked.
+    """
     if text.is_seekable and count * 2 * width - 1 > text.size - line.end:
         raise text.error(
             Place(line.offset),
@@ -60,7 +67,11 @@ def common_shape(request: Request, declared: Sequence[int], text: Text) -> tuple
 
 
 def guess_bases(survey: RowSurvey, shape: Sequence[int] | None, ndim: int, label: object) -> tuple[int, ...]:
-    """Guess the first index of every axis: 0 if any index is 0, and else 1. Raise if the axes seem to disagree."""
+    """Guess whether a file counts its indices from 0 or 1, and return that number for each of `ndim` axes.
+
+    It is 0 if any index in `survey` is 0, and else 1. Raise FormatError if one axis holds a 0 while another seems to
+    count from 1.
+    """
     if 0 not in survey.least:
         return (1,) * ndim
     for axis, (least, greatest) in enumerate(zip(survey.least, survey.greatest, strict=True)):

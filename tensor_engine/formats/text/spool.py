@@ -105,7 +105,10 @@ def _read(parts: Sequence[_SpooledPart], start: int, ndim: int, finish: Finish, 
 
 
 class TextSpool:
-    """The parsed rows of texts with the same columns. They stay in memory or in `area` while this is referenced."""
+    """Parses text files with the same columns once, and keeps their rows as numbers for reading later.
+
+    The rows stay in memory or in the scratch folder `area` for as long as this object is referenced.
+    """
 
     def __init__(self, engine: Engine, area: ScratchDir, parsers: Sequence[Parser]) -> None:
         self._engine, self._area, self.parsers = engine, area, parsers
@@ -133,11 +136,18 @@ class TextSpool:
             self.dtype = np.dtype(np.float64)
 
     def identity(self) -> Any:
-        """Return what identifies the files as they were when they were parsed."""
+        """Return a value that identifies the parsed content, so that a resumed program can tell whether it is the same.
+
+        It consists of the files' fingerprint when they were parsed, the type of the values, and the rows' count and
+        extent.
+        """
         return self._origin, self.dtype, self.survey
 
     def check_limits(self, bases: Sequence[int], shape: Sequence[int]) -> None:
-        """Raise for the first line with an index out of range, now that the range is known."""
+        """Raise an error that names the first line with an index outside `shape`, if there is such a line.
+
+        `bases` has the number, 0 or 1, from which each axis counts. The files are parsed again only to find that line.
+        """
         limits = zip(self.survey.least, self.survey.greatest, bases, shape, strict=False)
         if any(least < base or greatest - base >= size for least, greatest, base, size in limits):
             self.parts.clear()
@@ -157,9 +167,9 @@ def rebased(bases: Sequence[int], dtype: np.dtype[Any] | None, start: int, colum
 
 
 class SpoolReader(ColumnReader):
-    """This reads the parsed rows of text files, which a `TextSpool` keeps, as entries.
+    """Reads the already parsed rows that a `TextSpool` keeps, as batches of coordinates and values.
 
-    Its count is that of the lines. The function `finish` converts their columns, and may make more or fewer entries.
+    `finish` converts each batch of parsed columns. It may add or drop entries, which `count` does not reflect.
     """
 
     def __init__(self, spool: TextSpool, finish: Finish, dtype: np.dtype[Any]) -> None:
