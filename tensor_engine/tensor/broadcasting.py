@@ -35,10 +35,11 @@ def _cure(places: Sequence[int] | None, ndim: int) -> str:
 
 
 def _check_names(short: _Operand, long: _Operand, can_go_by_position: bool) -> None:
-    """Raise if broadcasting by position would pair an axis of `short` with another than its namesake in `long`.
+    """Raise ValueError if broadcasting would line up a named axis of `short` with the wrong axis of `long`.
 
-    `short` is the operand with fewer axes. `can_go_by_position` says that the operation would otherwise succeed, and
-    default names such as ``dim_0`` are then ignored.
+    `short` is the operand with fewer axes. An axis is wrong if `long` has that name on another one. Axes of length 1
+    are not checked. `can_go_by_position` says that the operation would otherwise succeed, and then only pairs of axes
+    that both have a name other than a default such as ``dim_0`` are checked.
     """
     ndim, start = len(long.shape), len(long.shape) - len(short.shape)
     for name, size, other in zip(short.names, short.shape, long.names[start:], strict=True):

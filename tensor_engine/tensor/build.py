@@ -33,11 +33,11 @@ FILE_SUFFIXES = {".bz2", ".gz", ".xz", ".zst"}
 
 
 class Destination:
-    """The place where a new tensor is kept: a store, or else memory and scratch space.
+    """The place where a new tensor is kept: a store on disk or at a URL, or else memory and scratch space.
 
-    A store that cannot take a tensor is refused at once. `duplicates` is the rule of the build, which the tensor
-    remembers. A store gets the `orders`. If those are None, it gets the orders of the stored tensor that is being
-    copied or saved over itself.
+    A store that cannot take a tensor is refused at once. `duplicates` is the rule by which values for the same cell are
+    combined, which the tensor remembers. `orders` lists the leading axes of the extra sorted copies of the entries that
+    a store keeps. If it is None, they are those of the stored tensor that is being copied or saved over itself.
     """
 
     orders: Orders | None = None
@@ -53,7 +53,11 @@ class Destination:
         return self._store is not None
 
     def holding(self, data: TensorData) -> Read:
-        """Return a node that reads `data`, which is in memory or scratch space, and record the rule for duplicates."""
+        """Return a node that reads `data`, a tensor that has already been computed into memory or scratch space.
+
+        If this destination has a rule for combining values for the same cell, such as ``"sum"``, it is recorded in
+        `data`.
+        """
         data.history = data.history._replace(duplicates=self.duplicates or data.history.duplicates)
         return Read(data)
 
@@ -75,7 +79,10 @@ def destination(
     overwrite: bool = False,
     duplicates: str | None = None,
 ) -> Destination:
-    """Return the Destination that the arguments of a public function describe."""
+    """Return the place to keep a new tensor: the path or URL `store`, or memory and scratch space if that is None.
+
+    Warn if the name of the store ends like that of a file in another format.
+    """
     place = None if store is None else Store(open_storage(store, storage_options))
     if str(place).lower().endswith(tuple(FILE_SUFFIXES)):
         warnings.warn(f"{place} will be a stored tensor. For a file in that format, use te.write.", stacklevel=3)
@@ -84,7 +91,7 @@ def destination(
 
 @dataclass(frozen=True)
 class BuildOptions:
-    """The caller's options for a new tensor."""
+    """The caller's options for a new tensor: how values for the same cell are combined, its type and its fill value."""
 
     duplicates: str = "sum"
     dtype: Any = None
@@ -104,7 +111,10 @@ class BuildOptions:
 
 
 def from_intake(intake: Intake, options: BuildOptions, place: Destination, axes: Sequence[Axis] = ()) -> Read:
-    """Build a tensor from unsorted entries, and return the node that reads it."""
+    """Build a tensor from the caller's unsorted entries, `intake`, and return the node that reads it.
+
+    The entries are sorted, those for the same cell are combined as `options` say, and the result is kept in `place`.
+    """
     assert intake.dtype is not None
     aggregator = options.aggregator(intake.space, intake.dtype, intake.count, intake.max_magnitude)
     node = Distinct(Input(intake), aggregator, fill_of(options.fill_value, aggregator.dtype), options.dtype is None)
@@ -126,7 +136,11 @@ def from_intake(intake: Intake, options: BuildOptions, place: Destination, axes:
 def from_stream(
     stream: Stream, space: KeySpace, options: BuildOptions, place: Destination, axes: Sequence[Axis] = ()
 ) -> Read:
-    """Build a tensor from a stream. Its points are sorted and distinct, so its last tasks write the tensor directly."""
+    """Use up a stream of coordinates and values to build a tensor in `place`, and return the node that reads it.
+
+    `space` has the tensor's shape. The stream's coordinates are already sorted and distinct, so they are not sorted
+    again.
+    """
     form = stream._form
     if form.space is None or form.names is not None or [field.shape for field in form.schema.columns] != [()]:
         raise ValueError(
@@ -144,6 +158,9 @@ def from_stream(
 
 
 def as_node(array: Any, engine: Engine, fill_value: Any = None) -> Read:
-    """Return a node of a sparse array's entries, or of a dense array's cells that are not `fill_value` (or zero)."""
+    """Copy a sparse or dense array into a tensor in memory or scratch space, and return the node that reads it.
+
+    Of a dense array, only the cells that differ from `fill_value`, by default zero, are stored.
+    """
     reader, shape, fill = array_entries(array, fill_value)
     return from_intake(ReaderIntake(reader, KeySpace(shape)), BuildOptions(fill_value=fill), Destination(engine))

@@ -27,7 +27,10 @@ _UNSORTED_COST, _FILE_COST = 4, 2
 
 
 def _stamps(files: Sequence[StoredFile]) -> list[Any]:
-    """Return a stamp for each file that changes when the file does. None means that it is gone or has no stamp."""
+    """Return a stamp for each file that changes when the file does, or None for a file that has no stamp.
+
+    If any of the files is gone, return ``[None]``.
+    """
     try:
         return [storage.stamp(name) for storage, name in files]
     except FileNotFoundError:
@@ -35,7 +38,7 @@ def _stamps(files: Sequence[StoredFile]) -> list[Any]:
 
 
 class _ColumnsInFile(TensorData):
-    """The transpose of a matrix, which tasks read from the caller's file."""
+    """The transpose of a matrix that the caller's file holds as compressed sparse columns, read in place."""
 
     read_cost = _FILE_COST
 
@@ -113,9 +116,11 @@ def _in_file(
 
 
 def by_columns(reader: ColumnReader, space: KeySpace, options: BuildOptions, name: str, engine: Engine) -> Read | None:
-    """Return a node for a file that is stored by columns, without sorting it, or None if it needs an ordinary build.
+    """Return a node for a matrix that a file stores by columns, which puts off sorting it until rows are needed.
 
-    The columns stay in the file if each can be found there. Otherwise they are copied in their order.
+    The entries stay in the file if it can be read from any offset, and are otherwise copied in their order. Return None
+    if the caller must sort them now: if the file is not stored by columns, is small or has invalid entries, or if
+    `options` ask for another type or another rule for duplicates than the sum.
     """
     turned, is_as_given = reader.transposed, options.duplicates == "sum"
     if turned is None or (turned.count or 0) < _FEW_ENTRIES or not is_as_given:

@@ -49,7 +49,10 @@ def _sum_hashes(space: KeySpace, shared: Callable[[], Sequence[Array | None]], t
 
 
 def _axis_checksum(axis: Axis, hashes: Array | None, memory: int) -> int:
-    """Return a checksum of an axis's labels and annotations, which count as data even where there are no entries."""
+    """Return a checksum of an axis's labels and annotations, or 0 if it has neither.
+
+    `hashes` has a hash of each label, or is None if the axis has no labels.
+    """
     if axis.annotations:
         rows = labels.row_hashes(axis.annotations, memory)
         hashes = point_hashes(4, np.stack([np.arange(len(rows), dtype=np.uint64) if hashes is None else hashes, rows]))
@@ -57,7 +60,10 @@ def _axis_checksum(axis: Axis, hashes: Array | None, memory: int) -> int:
 
 
 def batch_checksum(t: BaseTensor, engine: Engine) -> str:
-    """Return a checksum of a tensor's entries, each hashed with its labels, or its positions where it has no labels."""
+    """Return a checksum of a tensor's entries, labels and annotations, whatever the order of the labels.
+
+    Each entry is hashed with its labels, or with its position on an axis that has none.
+    """
     hashes = [labels.row_hashes(axis.labels, engine.memory) if axis.labels else None for axis in t._axes]
     with Job(engine) as job:
         partitions = Flow.of(open_entries_of(job, t._node, SinkKind.UNORDERED)).cut(job, LONGEST_SCAN)

@@ -21,7 +21,7 @@ _MAX_PADDING = 2**30  # The result of argtopk may have this many bytes of paddin
 
 
 def checked_tensor(t: TensorT, engine: Engine | None = None) -> TensorT:
-    """Check that an argument is a tensor, and return it under `engine` if one is given."""
+    """Return `t`, or raise TypeError if it is not a tensor. With `engine`, return an equal tensor that runs on that."""
     if not isinstance(t, BaseTensor):
         raise TypeError(f"Expected a SparseTensor; got {type(t).__name__}. Convert it with te.asarray.")
     return t if engine is None else type(t)(t._lazy, t._under(engine), t._axes)

@@ -35,7 +35,10 @@ def integers(given: Any) -> tuple[int, ...]:
 
 
 class TensorCore:
-    """The state of a tensor, its properties, and the steps that its operations share."""
+    """The base class of tensors, which holds the lazy plan of the values, the engine that runs it, and the axes.
+
+    It has the basic properties, such as `shape` and `labels`, and helpers that convert operands and wrap results.
+    """
 
     def __init__(self, node: Node, engine: Engine, axes: Sequence[Axis] | None = None) -> None:
         if not isinstance(node, Node):
@@ -83,7 +86,8 @@ class TensorCore:
     def _zero_filled(self, engine: Engine | None = None) -> Self:
         """Return an equal tensor with a fill value of zero if the unstored cells may differ, or else this one.
 
-        They may differ after an operation such as ``t - t.mean(axis=0)``.
+        They may differ after an operation such as ``t - t.mean(axis=0)``, and those that are not zero then become
+        entries. But if they all turn out to have one other value, a large tensor may keep that as its fill value.
         """
         if not self._lazy.is_deferred:
             return self
@@ -210,14 +214,18 @@ class TensorCore:
 
     @property
     def version(self) -> int | None:
-        """The number of a stored tensor's version, counted from 1, or None if the tensor is not stored."""
+        """The number, counted from 1, of the stored version that this tensor reads.
+
+        It is None if the tensor is not stored, or has been changed by an operation or given other labels.
+        """
         return self._snapshot.manifest.version if self._snapshot else None
 
     @property
     def orders(self) -> tuple[str | tuple[str, ...], ...]:
-        """The further orders that a stored tensor keeps, each as the axis or the tuple of axes that comes first.
+        """The extra sorted copies of the entries that a stored tensor keeps, as `add_order` makes them.
 
-        A tensor that is not stored has none.
+        Each is given as the axis, or the tuple of axes, that it is sorted by first. A tensor that is not stored has
+        none.
         """
         data = getattr(self._lazy, "data", None)
         orders = data.manifest.orders if isinstance(data, Snapshot) else []
@@ -232,7 +240,10 @@ class TensorCore:
 
     @classmethod
     def _kept(cls, node: Read, engine: Engine, axes: Sequence[Axis]) -> Self:
-        """Return the tensor of a node that `Destination.keep` gave. A stored tensor reads its labels from its store."""
+        """Return a tensor of `node`, which reads a result that was just computed into a store, memory or scratch space.
+
+        A stored tensor reads its names and labels from its store, and any other gets `axes`.
+        """
         return cls(node, engine, None if isinstance(node.data, Snapshot) else axes)
 
     def _under(self, engine: Engine | None) -> Engine:
@@ -254,7 +265,10 @@ class TensorCore:
         return normalize_axis_index(labelling.axis_number(self._axes, axis), self.ndim)
 
     def _axis_tuple(self, axes: Any, option: str | None = None) -> tuple[int, ...]:
-        """Return the numbers of one or several axes that are given by name or number. None may be given twice."""
+        """Return the numbers of one or several axes that are given by name or number, and raise if an axis is repeated.
+
+        `option` names the argument in the error message.
+        """
         given = axes if np.iterable(axes) and not isinstance(axes, str) else (axes,)
         return normalize_axis_tuple([labelling.axis_number(self._axes, axis) for axis in given], self.ndim, option)
 

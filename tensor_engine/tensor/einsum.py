@@ -59,7 +59,7 @@ def _shared_axes(left: _Term, right: _Term) -> tuple[list[int], list[int]]:
 
 
 class _Contraction:
-    """The state of one contraction, which reduces its terms to one by contracting two at a time."""
+    """Plans one einsum, by multiplying and summing two operands at a time until only the result is left."""
 
     def __init__(
         self,
@@ -141,7 +141,11 @@ class _Contraction:
         return max(pairs, key=lambda pair: len(set(terms[pair[0]].labels) & set(terms[pair[1]].labels)))
 
     def _guarded(self, source: Source) -> tuple[Source, list[Watch]]:
-        """Return a dense operand, and the watches that detect changes to it before a lazy result is computed."""
+        """Protect a dense operand against changes that the caller makes before a lazy result is computed.
+
+        Return the operand, or a copy if it is small, and a list of checks that raise if it has changed. If the result
+        is computed at once, the operand is returned as it is, with no checks.
+        """
         return guarded_operand(source) if self._is_lazy else (source, [])
 
     def _by_rows(self, sparse: _Term, dense: _Term, kept: str, semiring: Semiring) -> _Term:
@@ -216,7 +220,9 @@ class _Contraction:
     def _masked_step(self, terms: Sequence[_Term]) -> tuple[int, int, int] | None:
         """Find two einsum operands whose product is needed only at the entries of a third, sparse one.
 
-        The two must be both sparse or both dense. Return the positions in `terms` of the two and the third, or None.
+        The two must be both sparse or both dense, and be summed over one subscript. Their product must have the
+        subscripts of the third, and each must add one to it. Return the positions in `terms` of the two and the third,
+        or None.
         """
         found = []
         for (i, left), (j, right), (k, mask) in itertools.permutations(enumerate(terms), 3):
@@ -266,7 +272,11 @@ def _sizes(inputs: Sequence[str], operands: Sequence[Any]) -> dict[str, int]:
 
 
 def _is_dense_by_nature(inputs: Sequence[str], operands: Sequence[Any], output: str, sizes: dict[str, int]) -> bool:
-    """Return whether the result of a contraction should be a NumPy array instead of a tensor."""
+    """Return whether the result of an einsum should be a NumPy array instead of a tensor.
+
+    That is so if a dense operand gives the result an axis, or the result is a vector made with a dense operand, unless
+    it is very large and most of its rows are sure to be empty.
+    """
     nodes = [(labels, each) for labels, each in zip(inputs, operands, strict=True) if isinstance(each, Node)]
     sparse = [label for label in output if any(label in labels for labels, _ in nodes)]
     if not any(isinstance(each, Source) for each in operands) or len(output) == len(sparse) > 1:
@@ -280,7 +290,11 @@ def result_shape(inputs: Sequence[str], output: str, operands: Sequence[Any]) ->
 
 
 def result_type(operands: Sequence[Any], wanted: Any, semiring: Semiring = PLUS_TIMES) -> np.dtype[Any]:
-    """Return the type of a contraction, which is `wanted` unless that is None."""
+    """Return the type of the result of an einsum or matrix product of `operands`.
+
+    That is `wanted`, or else what the sum and product of `semiring` give. Raises TypeError if an operand would have to
+    change its kind, as from float to integer, to become `wanted`.
+    """
     for operand in operands:
         check_value_type(operand.dtype)
     dtype = semiring.result_type(*(operand.dtype for operand in operands))
@@ -310,9 +324,12 @@ def contract(
     semiring: Semiring = PLUS_TIMES,
     mask: Node | None = None,
 ) -> Any:
-    """Contract nodes, sources and 0-d arrays, which have a label for each axis. Return a node, an array or a scalar.
+    """Compute an einsum of `operands`, whose subscript letters are `inputs`. Those of the result are `output`.
 
-    Only a product of two matrices, or of stacks of them, may have another `semiring` or a `mask`.
+    The operands are sparse nodes, dense sources or 0-d arrays. Return a lazy node, a NumPy array, a scalar, or `out`
+    once it has been filled. `wanted` is the type of the result. `semiring` replaces the sum and the product, and `mask`
+    limits the result to the cells that it stores. Only a product of two matrices, or of stacks of them, may use those
+    two.
     """
     for operand in operands:
         if isinstance(operand, Node) and semiring == PLUS_TIMES:

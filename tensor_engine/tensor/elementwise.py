@@ -28,7 +28,7 @@ class Bound(Immutable):
     fixed: dict[int, Any]
 
     def arguments(self, *given: Any) -> list[Any]:
-        """Return all the arguments, with the given ones in the places that are not fixed."""
+        """Return all the arguments of the function: the fixed ones at their positions, and `given` in the others."""
         rest = iter(given)
         return [self.fixed[i] if i in self.fixed else next(rest) for i in range(len(given) + len(self.fixed))]
 
@@ -47,7 +47,10 @@ def _fills(arrays: Sequence[Any], but: object = None) -> dict[int, Array]:
 
 
 def _outcomes(results: Iterable[Array]) -> list[Any]:
-    """Return the first value in some arrays, and also one that differs from it if there is any."""
+    """Return a list of up to two distinct values from some arrays, which shows whether they hold only one value.
+
+    It has the very first value, and the first that differs from it if there is one. It is empty if all the arrays are.
+    """
     found: list[Any] = []
     with np.errstate(all="ignore"):
         for values in filter(np.size, results):
@@ -112,9 +115,10 @@ def _dense_outcomes(function: Bound, sources: Sequence[Source], engine: Engine) 
 
 
 def common_fill(function: Bound, arrays: Sequence[Any], engine: Engine) -> np.generic | None:
-    """Return the fill value of an elementwise function's result, given its operands `arrays`, nodes or dense sources.
+    """Return the one value that an elementwise function gives where all its sparse operands have their fill values.
 
-    Return None if the dense operands give the unstored cells different values.
+    `arrays` are the operands, which are sparse nodes or dense sources. The dense ones may have to be read in full.
+    Return None if they make the function give different values in different cells.
     """
     of_dense = Bound(function, _fills(arrays))
     sources = [each for each in arrays if isinstance(each, Source)]
@@ -143,11 +147,14 @@ def step(
     is_foreign: bool = False,
     watches: Sequence[Watch] = (),
 ) -> Node:
-    """Return a node with the fill value `fill` that applies `function` to `operands`, cell by cell.
+    """Return a lazy node with the fill value `fill` that applies `function` to `operands`, cell by cell.
 
-    It is evaluated at the entries of the sparse operands and of the nodes `visiting`. The operands at the positions
-    `looked_up` add no cells to evaluate, and may be broadcast, as sources are. `is_foreign` marks a user's function,
-    which must see each entry only once.
+    It is evaluated at the cells that a sparse operand or one of the nodes `visiting` stores. Dense operands, and those
+    whose positions are in `looked_up`, add no cells and may be broadcast. `kind` says whether the step maps all values,
+    maps only the stored ones, or drops entries that equal the fill value.
+
+    `is_foreign` marks a user's function, which must see each entry only once. `watches` are checks that raise if an
+    input changes before the node is computed.
     """
     steps, places, watches = StepList(), [], list(watches)
     for position, operand in enumerate(operands):

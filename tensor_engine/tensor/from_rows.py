@@ -39,7 +39,10 @@ class Built(NamedTuple):
 
 
 def _fills(outputs: Sequence[OutputTensor], dtypes: Sequence[np.dtype[Any]]) -> list[np.generic]:
-    """Return the fill value of each output in its type, or raise an error that names an output which cannot hold it."""
+    """Return the fill value of each tensor in `outputs`, converted to its type in `dtypes`.
+
+    If a type cannot hold its fill value, raise an error that names that tensor, if it has a name.
+    """
     fills, errors = [], {}
     for output, dtype in zip(outputs, dtypes, strict=True):
         try:
@@ -63,10 +66,10 @@ def _fills(outputs: Sequence[OutputTensor], dtypes: Sequence[np.dtype[Any]]) -> 
 def _tallies(
     entries: Node, layout: Layout, outputs: Sequence[OutputTensor], extremes: Sequence[int] = ()
 ) -> list[Tally]:
-    """Return a node for each output tensor, which combines the table rows in `entries` that fall in the same cell.
+    """Return a node for each tensor in `outputs`, which combines the rows in `entries` that fall in the same cell.
 
-    If the rows have been read before, `extremes` has for each column the greatest magnitude of its integers, or whether
-    any of its booleans is false.
+    `layout` says which columns hold the values, and which mark them as present. If the rows have been read before,
+    `extremes` has for each column the greatest magnitude of its integers, or whether any of its booleans is false.
     """
     inputs, aggregators = [], []
     for value, options, *_ in outputs:
@@ -83,7 +86,11 @@ def _tallies(
 
 
 def _computed(job: Job, nodes: Sequence[Node], outputs: Sequence[OutputTensor], axes: Sequence[Axis]) -> Built:
-    """Compute the nodes together, each into the store or memory that its one of `outputs` names, and return them."""
+    """Compute `nodes` together, and return the nodes that read the results, along with `axes`.
+
+    Each is kept where the matching item of `outputs` says: in a store, or else in memory or scratch space. An error
+    that names a cell gets that cell's labels added.
+    """
     places = [output.place for output in outputs]
     try:
         if len(nodes) == 1:

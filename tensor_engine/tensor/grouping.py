@@ -52,7 +52,10 @@ def _result_type(name: str, given: np.dtype[Any], dtype: DTypeLike | None) -> np
 
 
 def _aggregator(name: str, given: np.dtype[Any], ddof: float = 0, dtype: DTypeLike | None = None) -> MakeAggregator:
-    """Return the aggregator of a reduction of values that have the type `given`."""
+    """Return a factory for the aggregator that computes the reduction `name`, such as ``"mean"`` or ``"nanmax"``.
+
+    The values have the type `given`. `ddof` and `dtype` are as in NumPy.
+    """
     result, skips_nan = _result_type(name, given, dtype), name.startswith("nan")
     if name in _EXTREMES:
         return partial(Extreme, _EXTREMES[name], result)
@@ -90,10 +93,11 @@ class Groups(ABC, Generic[_T]):
     def _by_numbering(
         self, node: Node, name: str, make: MakeAggregator, numbering: Numbering, sizes: Mapping[int, Array]
     ) -> Node:
-        """Return a node that reduces each group of `node` with the aggregator of `make`, which `name` names.
+        """Return a node with one cell for each group of the cells of `node`, which holds the reduction of that group.
 
-        `numbering` gives the group of each position on some axes. For each of those axes, `sizes` has the distinct
-        sizes of its groups, with the most frequent one first.
+        `make` builds the aggregator that computes the reduction, and `name` is what `explain` calls it. For each
+        grouped axis, `numbering` has the group number of each position, or the length of the windows that form the
+        groups, and `sizes` has the sizes that its groups have, with the most frequent one first.
         """
         if not math.prod(self._shape):
             return Empty(self._shape, result_of_fill(make(ReducedCells(node.fill, 1)), node.fill))
@@ -216,7 +220,10 @@ def _as_labels(by: Any) -> Any:
 
 
 def _group_table(t: ReductionMethods, place: int, by: Any) -> LabelTable:
-    """Return a table with the group of each position on an axis, from the argument `by` of `groupby`."""
+    """Return a table with the label of the group of each position on axis `place`, as the `by` of `groupby` gives them.
+
+    `by` names annotations, the axis itself or a level of its labels, or else it has a group for each position.
+    """
     axis, dim, size = t._axes[place], t.dims[place], t.shape[place]
     known, memory = axis.annotation_names, t._engine.memory
     if isinstance(by, str):

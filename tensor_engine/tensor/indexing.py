@@ -25,7 +25,11 @@ _WORTH_SKIPPING = 2**16  # With this many entries for each wanted row, seeking t
 
 
 def _item(item: Any) -> Any:
-    """Check one item of an index, and convert an array to a source and a sparse mask to a node."""
+    """Check one item of an index, such as ``a`` in ``t[a, b]``, and return it in the form that `index` uses.
+
+    Integers, slices, None and ``...`` keep their meaning. An array, a list or a range becomes a dense source, and a
+    boolean tensor becomes its node. Anything else raises.
+    """
     if type(item) is int or item is None or item is ... or isinstance(item, slice):
         return item
     if isinstance(mask := getattr(item, "_node", None), Node):
@@ -53,7 +57,10 @@ def _item(item: Any) -> Any:
 
 
 def _width(item: Any) -> int:
-    """Return the number of axes that an item of an index consumes."""
+    """Return how many axes of a tensor one item of an index applies to.
+
+    That is 0 for None and ``...``, the number of its own axes for a boolean mask, and 1 for anything else.
+    """
     if item is None or item is ...:
         return 0
     return 1 if isinstance(item, int | slice) or item.dtype != bool else item.ndim
@@ -88,7 +95,11 @@ def _take(node: Node, axis: int, indices: Source, engine: Engine) -> Node:
 
 
 def _is_mesh(arrays: Sequence[Source], ndim: int) -> bool:
-    """Return whether each array varies along its own axes, after those of the one before, as ``np.ix_`` makes them."""
+    """Return whether index `arrays`, broadcast to `ndim` axes, select every combination of their indices in order.
+
+    That is so if no two vary along the same axis, and each varies along later axes than the one before, as with
+    ``np.ix_``. They can then be applied one at a time.
+    """
     varying = [axis for array in arrays for axis, size in enumerate(padded(array.shape, ndim)) if size != 1]
     return all(first < second for first, second in itertools.pairwise(varying))
 
@@ -103,9 +114,10 @@ def _spooled_rows(table: LabelTable | None, indices: Source, place: int, engine:
 
 
 def _axis_at(axis: Axis, indices: Source, place: int, size: int, engine: Engine) -> Axis:
-    """Return the `Axis` with the labels and annotations that `axis` has at `indices`.
+    """Return an `Axis` with the labels and annotations that `axis` has at the positions `indices`.
 
-    `place` and `size` are its number and length. If the indices do not fit in memory, the labels are picked at once.
+    `place` and `size` are the number and the length of `axis`, for checking the bounds. If the indices do not fit in
+    memory, they are read a part at a time, and the labels are copied at once.
     """
     if not axis.has_tables or not (count := math.prod(indices.shape)):
         return axis.taken(range(0))
@@ -118,9 +130,11 @@ def _axis_at(axis: Axis, indices: Source, place: int, size: int, engine: Engine)
 def _picked_axes(
     axes: Sequence[Axis], shape: Sequence[int], arrays: dict[int, Source], picked: Sequence[int], engine: Engine
 ) -> list[Axis]:
-    """Return an `Axis` for each result axis that index `arrays` make when they are broadcast to the shape `picked`.
+    """Return the name and labels, as an `Axis`, for each result axis that comes from indexing a tensor with `arrays`.
 
-    Such an axis keeps labels if a single array varies along it, and only along it.
+    The tensor has `axes` and `shape`. The arrays are keyed by the axis that they index, and broadcast to the shape
+    `picked`. A result axis gets the labels that an array selects if no other array varies along it, and that array
+    varies along no other axis. Otherwise it has none.
     """
     found, shapes = [], {place: padded(array.shape, len(picked)) for place, array in arrays.items()}
     for number, size in enumerate(picked):
@@ -138,9 +152,11 @@ def _picked_axes(
 def _by_arrays(
     node: Node, axes: Sequence[Axis], given: dict[int, Source | Node], engine: Engine
 ) -> tuple[Node, list[int], tuple[int, ...], list[Axis]]:
-    """Index a node with arrays and masks, each of which is `given` under the first axis that it indexes.
+    """Index a node with integer arrays and boolean masks, each `given` under the first axis that it indexes.
 
-    Return the new node, the positions of the axes that the arrays made, and the sizes and the labels of those axes.
+    Return the new node, the numbers of its axes that hold the selected cells, the shape that the index arrays broadcast
+    to, and the name and labels for each axis of that shape. The caller still has to reshape the node to have those
+    axes.
     """
     with closing(ScratchDir(engine._scratch)) as area:
         arrays: dict[int, Source] = {}

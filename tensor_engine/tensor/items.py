@@ -9,7 +9,7 @@ from tensor_engine.model import Array, Block, KeySpace, Schema
 
 @dataclass(frozen=True)
 class ItemForm:
-    """Describes the items of a stream, and converts blocks into them."""
+    """Describes what a stream yields at each step: coordinates, values or both."""
 
     schema: Schema
     #: The space of the keys, if the items have coordinates.
@@ -23,7 +23,7 @@ class ItemForm:
         return self.schema.entry_bytes + (8 * self.space.ndim if self.space else 0)
 
     def arrays(self, block: Block) -> list[Array]:
-        """Return new arrays of a block's coordinates and of each of its columns."""
+        """Return new arrays for a block of entries: their coordinates, if the stream has any, and each column."""
         coords = [self.space.decode(block.keys)] if self.space else []
         return coords + [column.copy() for column in block.columns]
 

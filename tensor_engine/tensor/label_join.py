@@ -45,7 +45,10 @@ class _Ranges(NamedTuple):
     schema: Any
 
     def group(self, coords: Array) -> tuple[Array, Array]:
-        """Return the order that groups the points `coords` by their range of positions, and the count in each range."""
+        """Sort the points `coords` by which of these ranges holds their position on the axis.
+
+        Return the indices that sort them stably, and the number of points in each range.
+        """
         ranges = (coords[:, self.axis] // self.length).astype(np.min_scalar_type(self.number))
         return ranges.argsort(kind="stable"), np.bincount(ranges, minlength=self.number)
 
@@ -72,10 +75,11 @@ def _ask(form: ItemForm, axes: Sequence[_Ranges], length: int, task: Task, parti
 def _answer(
     shared: Callable[[], LabelTable], ranges: _Ranges, task: Task, item: tuple[int, list[KeptBytes]]
 ) -> list[tuple[int, KeptBytes]]:
-    """Read the labels of one range of an axis, and write to scratch space those that each chunk of entries needs.
+    """Read the labels of one range of positions, and write to scratch space those that entries have asked for.
 
-    `item` has the range's start, and the positions that each chunk asks for. Return files with a segment for each
-    chunk, each file paired with the number of its first chunk.
+    The entries ask in groups, called chunks. `item` has the start of the range, and the positions that each chunk
+    wants. `shared` returns the axis's labels. Return the written files, which have a segment for each chunk, each
+    paired with the number of its first chunk.
     """
     (start, requests), table = item, shared()
     # `read` would cache data for the next range, which another task handles, so `take` is used instead.
@@ -125,7 +129,7 @@ def _labelled(
 
 @dataclass(frozen=True)
 class LabelJoin:
-    """A join of entries with their labels, which goes through scratch space.
+    """Looks up the labels of each entry's coordinates through scratch space, for axes with too many labels for memory.
 
     `tables` has the labels by axis. `row_bytes` is the memory that an entry takes with its labels and temporaries.
     """
@@ -166,7 +170,10 @@ class LabelJoin:
 
 
 def _in_rounds(partitions: Iterable[Blocks], length: int, max_chunks: int) -> Iterator[list[Blocks]]:
-    """Yield lists of partitions, each of which makes about `max_chunks` chunks of `length` entries."""
+    """Yield the `partitions` in consecutive lists that are handled one at a time.
+
+    A list ends once cutting its partitions into pieces of `length` entries would give about `max_chunks` pieces.
+    """
     some, chunks = [], 0
     for partition in partitions:
         some.append(partition)

@@ -33,22 +33,30 @@ def operand_axes(operand: Any) -> AxisList | None:
 
 
 def labelled_operands(operands: Sequence[Any]) -> list[AxisList | None]:
-    """Return the axes of each operand, or an empty list if no tensor among them has named axes."""
+    """Return the names and labels of each operand's axes, with None for one that is no tensor or pandas object.
+
+    If no tensor among the operands has named axes, return an empty list, as there is then nothing to check.
+    """
     if not any(isinstance(axes := getattr(each, "_axes", None), tuple) and labels.has_names(axes) for each in operands):
         return []
     return list(map(operand_axes, operands))
 
 
 def without_pandas_labels(axis: Axis, alike: Sequence[Axis]) -> Axis:
-    """Return a result's `axis`, without its labels if only pandas objects among the operands' axes `alike` had any.
+    """Return the `axis` of an operation's result, without labels unless a tensor among the operands had labels.
 
-    The index of a pandas operand is checked, but never adopted.
+    `alike` are the operands' axes that were merged into it. The index of a pandas operand is thus checked against a
+    tensor's labels, but never becomes the labels of the result.
     """
     return axis if any(each.labels and each.name is not None for each in alike) else replace(axis, labels=None)
 
 
 def merged_axis(alike: Sequence[tuple[Axis, int]], memory: int) -> Axis:
-    """Check that the labels of operands' axes agree, and return the result's axis. Each axis comes with its size."""
+    """Merge the axes of several operands that line up in an operation, and return the name and labels of the result's.
+
+    `alike` has each axis with its length. Raise if their labels disagree. Labels that only pandas operands have are not
+    kept.
+    """
     return without_pandas_labels(labels.met(alike, memory), [axis for axis, _ in alike])
 
 

@@ -42,7 +42,10 @@ def _tried(function: Callable[..., Any], arguments: Sequence[Array], rows: Array
 
 
 def differing(first: Array, second: Array, arguments: Sequence[Array]) -> Array:
-    """Return where two results for the same arguments differ by more than rounding explains."""
+    """Return a boolean array of where two results of a function differ by more than rounding explains.
+
+    The size of the function's `arguments` helps to set the tolerance. NaN counts as equal to NaN.
+    """
     differs = (first != second) & ((first == first) | (second == second))
     if not differs.any() or (dtype := np.result_type(first, second)).kind not in "fc":
         return differs
@@ -64,7 +67,11 @@ def _groups(count: int) -> Iterator[Array]:
 
 
 def _compare(function: Callable[..., Any], arguments: Sequence[Array], results: Array) -> None:
-    """Raise if the function gives other `results` when the rows of the arguments are grouped differently."""
+    """Raise ValueError if a function is not elementwise, by calling it again on parts of its `arguments`.
+
+    It is called on each half and on each single element, and must give the matching `results`, which came from an
+    earlier call. A call that fails is ignored.
+    """
     for rows in _groups(len(results)):
         again = _tried(function, arguments, rows)
         if again is not None and (differs := differing(results[rows], again, [a[rows] for a in arguments])).any():
@@ -82,9 +89,10 @@ def try_on_sample(function: Callable[..., Any], dtypes: Sequence[np.dtype[Any]])
 
 
 class Checked:
-    """A wrapper that now and then calls a function again on a few of the same entries, to see that it is elementwise.
+    """Wraps a user's function, and raises ValueError during the work if it turns out not to be elementwise.
 
-    This catches what the sample cannot: a function that refuses the sample, or treats only other values differently.
+    The calls 1, 2, 4, 8 and so on are repeated on a few of the same entries, and the results are compared. This catches
+    a function that passed `try_on_sample` because it refuses those numbers, or treats only other values differently.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:

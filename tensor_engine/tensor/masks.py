@@ -32,7 +32,7 @@ def mask_node(mask: Any) -> Node:
 
 
 def fitted_mask(mask: Node, shape: Sequence[int]) -> Node:
-    """Return the mask, broadcast to the shape of its product."""
+    """Broadcast the ``mask=`` of a product to the `shape` of the result, or raise ValueError if it does not fit."""
     sizes = zip(mask.shape[::-1], shape[::-1], strict=False)
     if mask.ndim > len(shape) or any(own not in (1, size) for own, size in sizes):
         raise ValueError(f"The mask has shape {mask.shape}, which does not broadcast to the product's, {tuple(shape)}.")

@@ -41,7 +41,9 @@ class OneUse(ABC):
     def stats(self) -> Stats:
         """Counts of the work done so far.
 
-        They are ``entries_in``, ``entries_out``, ``runs``, ``merge_passes``, ``bytes_spilled`` and ``chunks_read``.
+        ``entries_in`` and ``entries_out`` are the entries that were read and delivered. ``runs`` are the sorted pieces
+        that the data was cut into, and ``merge_passes`` the passes that merged them. ``bytes_spilled`` went to scratch
+        space, and ``chunks_read`` counts the reads of chunks of dense arrays that are not in memory.
         """
         return Stats(*(self._counts[field.name] for field in fields(Stats)))
 
@@ -54,7 +56,10 @@ class OneUse(ABC):
 
     @abstractmethod
     def _items(self) -> Generator[Any, None, None]:
-        """Return an iterator over the items. The stream keeps no reference to it, so leaving a loop ends the job."""
+        """Start the job, and return an iterator over its results, such as blocks or record batches.
+
+        The stream keeps no reference to the iterator, so leaving the loop ends the job.
+        """
 
     def __iter__(self) -> Generator[Any, None, None]:
         if self._own_iterator is not None:  # A loop goes on where `next` left off.

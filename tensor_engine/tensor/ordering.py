@@ -10,7 +10,10 @@ from tensor_engine.tensor.core import TensorCore
 
 
 def order_axes(t: TensorCore, order: Any) -> tuple[int, ...]:
-    """Return the numbers of the axes that come first in an order, which is one axis or a tuple of them."""
+    """Return the numbers of the axes by which an extra copy of a stored tensor's entries is sorted first.
+
+    `order` is the caller's axis or tuple of axes, by name or number. Anything else raises TypeError.
+    """
     try:
         axes = t._axis_tuple(order, "an order")
     except TypeError:
@@ -21,7 +24,10 @@ def order_axes(t: TensorCore, order: Any) -> tuple[int, ...]:
 
 
 def orders_to_save(t: TensorCore, orders: Any) -> Orders | None:
-    """Check the option `orders`, and return it as axis numbers. A single axis is taken as a list of one."""
+    """Convert the `orders` of `save`, the extra sorted copies to keep, to tuples of leading axis numbers.
+
+    A single axis is taken as a list of one. Repeats and the tensor's own order are left out, and None stays None.
+    """
     if orders is None:
         return None
     given = orders if isinstance(orders, Iterable) and not isinstance(orders, str) else [orders]
@@ -29,7 +35,7 @@ def orders_to_save(t: TensorCore, orders: Any) -> Orders | None:
 
 
 class OrderChange(Update):
-    """An update that adds or removes the order in which some axes come first."""
+    """An update of a stored tensor that adds or removes an extra copy of its entries, sorted first by some axes."""
 
     kind = "order"
 
@@ -40,7 +46,7 @@ class OrderChange(Update):
         return f"{'add' if self._adds else 'remove'} {self._axes}"
 
     def applied_to(self, base: Snapshot) -> Orders:
-        """Return the orders that a version has after this change."""
+        """Return the leading axes of each extra sorted copy of the entries that `base` would have after this update."""
         orders, ndim = orders_of(base.manifest), base.space.ndim
         if self._adds:
             return distinct_orders([*orders, self._axes], ndim)

@@ -18,10 +18,11 @@ from tensor_engine.tensor.tensor import BaseTensor
 
 
 class Placement(NamedTuple):
-    """The entries to append, in the shape that the stored tensor will have, and how that tensor changes.
+    """The entries to append, moved to their positions in the grown tensor, and how the stored tensor has to change.
 
-    `axes` are its new axes. By axis, `cleared` has the stored positions whose entries are replaced, and `moves` has the
-    stored positions that stay together with where they go.
+    `node` has the entries, and `axes` the names and labels after the append. `cleared` has, by axis, the stored
+    positions whose entries are replaced. For each axis on which stored positions shift, `moves` has those that are kept
+    and their new positions.
     """
 
     node: Node
@@ -46,7 +47,7 @@ def _stored_positions(chosen: range | Array, size: int, move: tuple[Span, Span] 
 
 
 class OutsideReplacedError(ValueError):
-    """A batch has an entry that its replace= does not select."""
+    """A tensor that is being appended has an entry outside the part of the stored tensor that ``replace=`` selects."""
 
 
 def _refuse_outside(box: Mapping[int, Span], coords: Array) -> Array:
@@ -66,10 +67,11 @@ def confined(node: Node, box: Mapping[int, Span]) -> Node:
 def replaced_boxes(
     base: Snapshot, extensions: Sequence[Extension], indexers: Mapping[Any, Any] | None, memory: int
 ) -> tuple[dict[int, range | Array], dict[int, range | Array]]:
-    """Resolve the selection `indexers` of an append's replace=, and return two dicts of positions by axis.
+    """Find the positions that the ``replace=`` of an append selects, and return two dicts of them by axis.
 
-    The first has the positions after the append, and the second those in the stored version `base`. The selection may
-    name labels that only the appended tensor has, or that neither has, such as a day without rows.
+    `indexers` is that selection, by label, and `extensions` describe each axis after the append. The first dict has the
+    positions after the append, and the second those in the stored version `base`. The selection may name labels that
+    only the appended tensor has, or that neither has, such as a day without rows.
     """
     axes, shape = [each.axis for each in extensions], [each.size for each in extensions]
     found = labels.selections(axes, shape, indexers or {}, memory, skips_unknown=True, is_deleting=True)
@@ -85,7 +87,11 @@ def _inner_advice(dim: str) -> str:
 
 
 def _join_advice(dim: str, whose: str, axis: str = "") -> str:
-    """Return the advice for an append in which one side, `whose`, lacks a label that the other has."""
+    """Return the text that tells the user which ``join=`` to give when an append fails on a label of the axis `dim`.
+
+    `whose` is the words for the tensor that lacks the label, the stored or the new one. With `axis`, the text also
+    suggests appending along that axis.
+    """
     inner = "Or give join='inner' to leave out the labels that the stored tensor lacks."
     return f"Give {f'axis={axis!r} with ' * bool(axis)}join='outer' to count what is lacking as the fill value. " + (
         inner if whose == "the stored tensor" else _inner_advice(dim)
@@ -205,7 +211,11 @@ class BatchPlacer:
         return labels.by_label(old, new, places, join, dim, self._memory)
 
     def _extension_after_removal(self, place: int, removed: range | Array) -> Extension:
-        """Describe axis `place` once the stored positions `removed` are dropped and the appended ones follow."""
+        """Return the labels and length of axis `place` after an append that replaces the stored positions `removed`.
+
+        The other stored positions close up, and the appended ones follow them. The result also says where each kept
+        position goes.
+        """
         kept, count = remaining(removed, self._base.space.shape[place], self._memory), self._batch.shape[place]
         old = labels.erased(self._stored[place], removed, kept, self._memory)
         axis = labels.continued(old, self._batch._axes[place], (len(kept), count), self._dims[place])

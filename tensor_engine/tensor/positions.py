@@ -22,7 +22,7 @@ _MAX_TRUE_CELLS = 2**36
 
 
 def fits(count: int, engine: Engine) -> bool:
-    """Return whether `count` indices may be held in memory."""
+    """Return whether `count` int64 indices fit in the share of the engine's memory budget that one block may take."""
     return count * 8 <= DriverShare.BLOCK.of(engine.memory)
 
 
@@ -32,7 +32,10 @@ def check_bounds(index: int, axis: int, size: int) -> None:
 
 
 def read_indices(source: Source, axis: int, size: int) -> Array:
-    """Read a non-empty source of indices, check their bounds, and return them as non-negative int64."""
+    """Read a non-empty array of indices into memory as int64, with negative ones counted from the end of the axis.
+
+    Raises IndexError if one is out of bounds for the axis, which has the number `axis` and the length `size`.
+    """
     indices = read_all(source)
     for index in indices.min(), indices.max():
         check_bounds(int(index), axis, size)
@@ -49,7 +52,10 @@ def _true_points(mask: Node, engine: Engine) -> Iterator[Array]:
 
 
 def with_false_fill(mask: Node, engine: Engine) -> Node:
-    """Return the same mask with a fill value of False, so that every true cell is stored."""
+    """Convert a boolean node whose fill value is True to an equal one whose fill value is False, by storing every cell.
+
+    Raises ValueError if it has more than 2**36 cells.
+    """
     if mask.space.cells > _MAX_TRUE_CELLS:
         raise ValueError(
             f"The mask's fill value is True, so it would pick nearly all of its {mask.space.cells:,} cells one by one; "
@@ -163,7 +169,10 @@ def positions(given: dict[int, Source], shape: Sequence[int], picked: Sequence[i
 
 
 def max_repeats(points: Node, engine: Engine) -> int:
-    """Return how often the most frequent point occurs in a result of `positions`."""
+    """Return the greatest number of times that index arrays pick the same point.
+
+    `points` has an entry for each pick, whose coordinates are the point followed by its position in the result.
+    """
     if points.max_entries < 2:
         return points.max_entries
     dtype = np.dtype(np.int64)

@@ -21,7 +21,10 @@ from tensor_engine.tensor.reductions import ReductionMethods, axes_of
 
 @dataclass(frozen=True)
 class QuantileRequest:
-    """The quantiles that a call asks for. `q` has the shape that the caller gave it."""
+    """The checked arguments of a call for medians or quantiles, with methods that plan computing them.
+
+    `q` has the quantiles from 0 to 1, in the shape that the caller gave them. `dtype` is the type of the result.
+    """
 
     q: Array
     method: str
@@ -65,7 +68,11 @@ class QuantileRequest:
         return Empty(shape, dtype.type(np.nan if dtype.kind == "f" else 0))
 
     def over_axes(self, node: Node, axes: Sequence[int], engine: Engine) -> Node:
-        """Return the quantiles over some axes. The result has one axis for all of `q`, and then the other axes."""
+        """Return a node of the requested quantiles of `node` over `axes`.
+
+        Its first axis has a position for each quantile, even if there is only one. The axes that are not reduced
+        follow.
+        """
         kept = [size for axis, size in enumerate(node.shape) if axis not in axes]
         if not (self.q.size and node.space.cells):
             return self._of_nothing([self.q.size, *kept])
@@ -87,7 +94,8 @@ class QuantileRequest:
     def over_groups(self, node: Node, axis: int, codes: Array, sizes: Array, engine: Engine) -> Node:
         """Return a node of the quantiles of each group of positions on `axis`. The groups take that axis's place.
 
-        `codes` has each position's group number, and `sizes` the number of positions in each group.
+        If several quantiles are asked for, their axes come first. `codes` has each position's group number, or -1 to
+        leave it out, and `sizes` the number of positions in each group.
         """
         shape = (*self.q.shape, *node.shape[:axis], len(sizes), *node.shape[axis + 1 :])
         if not math.prod(shape):

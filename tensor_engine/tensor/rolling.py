@@ -73,8 +73,8 @@ def _whole_number(value: Any, what: str) -> int:
 class Rolling(Generic[_T]):
     """The rolling windows along one axis, as `SparseTensor.rolling` returns them.
 
-    Each statistic is a lazy tensor of floats with the same shape and labels. NaN counts as missing. Where a window has
-    fewer than `min_periods` other cells, the result is NaN.
+    Each statistic is a lazy tensor of floats with the same shape and labels. NaN counts as missing, except in
+    `count_nonzero`. Where a window has fewer than `min_periods` cells that are not missing, the result is NaN.
     """
 
     def __init__(self, t: _T, windows: Mapping[Any, Any] | None, min_periods: int | None, center: bool) -> None:
@@ -101,9 +101,10 @@ class Rolling(Generic[_T]):
         self._min_periods = usual_minimum if min_periods is None else _whole_number(min_periods, "min_periods")
 
     def _use_starts(self, starts: Array) -> int:
-        """Return the length of the longest window, given the position at which each window `starts`.
+        """Return the length of the longest window, where window ``i`` runs from ``starts[i]`` through ``i``.
 
-        If the times are unevenly spaced, also record the bounds of each window.
+        If windows of that one length would not do, as with unevenly spaced times, also record the size of each window
+        and the first window that each position is no longer in.
         """
         positions = np.arange(len(starts))
         longest = int((sizes := positions - starts + 1).max(initial=1))

@@ -36,7 +36,10 @@ def _index_type(*sizes: int) -> np.dtype[Any]:
 
 
 def csr_of(pointers: Array, columns: Array, values: Array, shape: tuple[int, ...]) -> Any:
-    """Return a ``csr_array`` over rows whose columns ascend. The columns are copied only if their type must change."""
+    """Wrap the row pointers, column indices and values of a matrix in a scipy ``csr_array``.
+
+    The columns of each row must be ascending and distinct. They are copied only if their type must change.
+    """
     index = _index_type(len(values), *shape)
     arrays = values, columns.astype(index, copy=False), pointers.astype(index, copy=False)
     array = import_extra("scipy.sparse", "scipy").csr_array(arrays, shape=shape)
@@ -45,9 +48,11 @@ def csr_of(pointers: Array, columns: Array, values: Array, shape: tuple[int, ...
 
 
 def _csr(space: KeySpace, dtype: np.dtype[Any], rows: range, expected: int, fill: Callable[..., None]) -> Any:
-    """Build a ``csr_array`` of some `rows` of a matrix, which have about `expected` entries.
+    """Build a scipy ``csr_array`` of some `rows` of a matrix, which have about `expected` entries.
 
-    ``fill(arrays, put)`` must supply the entries, by calling `put` with each block and its slices of the two `arrays`.
+    `fill` supplies the entries. It is called with a list of two arrays, for the column indices and the values, and with
+    a function ``put(block, columns, values)``. It must call that for each block of entries, with the slices of the two
+    arrays where the block belongs.
     """
     check_fits_machine(8 * len(rows), f"A pointer for each of {len(rows):,} rows", "Use to_scipy(), which needs none")
     width, pointers, lock = space.shape[1], np.zeros(len(rows) + 1, np.int64), threading.Lock()
@@ -71,7 +76,10 @@ def compressed_rows(space: KeySpace, dtype: np.dtype[Any], rows: range, blocks: 
 
 
 def to_compressed(t: TensorCore, engine: Engine) -> Any:
-    """Return a ``csr_array``, or a ``csc_array`` if the entries come by columns. Neither then needs a sort."""
+    """Load a matrix into memory as a scipy ``csr_array``, or as a ``csc_array`` if that saves sorting its entries.
+
+    A tensor that does not have two axes gives a ``coo_array``. Raises ValueError unless the fill value is zero.
+    """
     check_zero_fill(t)
     if t.ndim != 2:
         return to_coo(t, engine)  # scipy converts a vector, and refuses more axes.
@@ -83,7 +91,7 @@ def to_compressed(t: TensorCore, engine: Engine) -> Any:
 
 
 def to_coo(t: TensorCore, engine: Engine) -> Any:
-    """Return a ``coo_array`` whose entries are in row-major order."""
+    """Load a tensor into memory as a scipy ``coo_array`` in row-major order. The fill value must be zero."""
     scipy, node = import_extra("scipy.sparse", "scipy"), in_scipy_type(t._node)
     check_zero_fill(t)
 

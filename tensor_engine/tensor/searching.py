@@ -46,9 +46,9 @@ class UniqueCounts(NamedTuple):
 
 
 def _tally(t: BaseTensor) -> UniqueCounts:
-    """Return the distinct values of a tensor's cells, and how many cells have each.
+    """Return the distinct values of a tensor's cells, unsorted, and how many cells have each.
 
-    They are counted by building a tensor in which the bits of a value are its coordinates.
+    Each NaN is listed by itself. The values are counted by building a tensor in which their bits are the coordinates.
     """
     word = np.dtype(f"u{min(4, t.dtype.itemsize)}")
     space = KeySpace([256**word.itemsize] * (t.dtype.itemsize // word.itemsize))

@@ -79,7 +79,7 @@ def sel(t: ShapeMethods, indexers: Mapping[Any, Any]) -> Any:
 
 
 def ascending(selection: Selection) -> range | Array:
-    """Return the distinct positions of a selection in order."""
+    """Return the distinct positions in `selection`, which is one position, a range or an array, in ascending order."""
     if isinstance(selection, range):
         return normalized(selection if selection.step > 0 else selection[::-1])
     return np.unique(as_array(selection))

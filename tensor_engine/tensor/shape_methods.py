@@ -90,9 +90,9 @@ class ShapeMethods(TensorCore):
         return self._like(reshape(self._lazy, sizes), labelling.reshaped(self._axes, self.shape, sizes))
 
     def _with_axes(self, kept: Sequence[int | None]) -> Any:
-        """Return a tensor with only the `kept` axes, and a new one for each None.
+        """Return a tensor with only the `kept` axes, and a new one of length 1 for each None.
 
-        The axes that are left out must have length 1.
+        The axes that are left out must have length 1. If `kept` is empty, return a scalar.
         """
         if not kept:
             return self._scalar()
@@ -108,7 +108,7 @@ class ShapeMethods(TensorCore):
         return self._with_axes([None if place in new else next(old) for place in range(ndim)])
 
     def squeeze(self, axis: Axes | None = None) -> Any:
-        """Remove the given axes of length 1, or all such axes if none is given."""
+        """Remove the given axes of length 1, or all such axes if none is given. If no axis is left, return a scalar."""
         short = [place for place, size in enumerate(self.shape) if size == 1]
         dropped = short if axis is None else self._axis_tuple(axis)
         if not set(dropped) <= set(short):

@@ -36,16 +36,17 @@ def _csr_chunk(space: KeySpace, dtype: np.dtype[Any], span: range, blocks: Itera
 def _read_chunk(
     make: Callable[..., Any], scan: Scan, span: range, count: int, memory: int, owner: Materialized | None
 ) -> Any:
-    """Read a scan of about `count` entries, and return the dask chunk that `make` builds for the positions `span`.
+    """Read the entries of one chunk of a dask array, and return them as ``make(span, blocks, count)`` builds it.
 
-    `owner` keeps the scan's scratch space alive.
+    `scan` reads the entries, of which there are about `count`. `span` is the range of positions that the chunk covers
+    on the axis that is cut. `owner` keeps their scratch space alive.
     """
     with reading_scratch(owner._entries.parts if owner else ()):
         return make(span, scan.read(Task(memory, None)), count)  # type: ignore[arg-type]
 
 
 def to_dask(data: TensorData, engine: Engine) -> Any:
-    """Return a dask array of pydata/sparse chunks, which are cut along the first axis that has several cells."""
+    """Return a computed tensor as a dask array of pydata/sparse chunks, cut along its first axis longer than 1."""
     sparse, ndim = import_extra("sparse", "sparse"), data.space.ndim
     axis = next((axis for axis, size in enumerate(data.space.shape) if size > 1), 0)
     meta = sparse.COO(np.empty((ndim, 0), np.int64), np.empty(0, data.dtype), (0,) * ndim, fill_value=data.fill)
@@ -53,13 +54,17 @@ def to_dask(data: TensorData, engine: Engine) -> Any:
 
 
 def to_dask_rows(data: TensorData, engine: Engine) -> Any:
-    """Return a matrix in chunks of whole rows, each of which is a ``csr_matrix``."""
+    """Return a computed matrix as a dask array whose chunks are scipy ``csr_matrix`` objects of whole rows."""
     meta = import_extra("scipy.sparse", "scipy").csr_matrix((0, 0), dtype=data.dtype)
     return _chunked(data, engine, 0, partial(_csr_chunk, data.space, data.dtype), meta)
 
 
 def _chunked(data: TensorData, engine: Engine, axis: int, make: Callable[..., Any], meta: Any) -> Any:
-    """Return a dask array that is cut along `axis` into chunks with about equally many entries."""
+    """Return a computed tensor as a dask array that is cut along `axis` into chunks with about equally many entries.
+
+    ``make(span, blocks, count)`` builds a chunk from its range of positions, its blocks of entries and about how many
+    those are. `meta` is an empty chunk. All axes before `axis` must have length 1.
+    """
     import dask.array
 
     shape, ndim = data.space.shape, data.space.ndim

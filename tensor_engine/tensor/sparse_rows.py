@@ -69,7 +69,10 @@ def _grown(array: Array, length: int) -> Array:
 
 
 def _counted_first_keys(scan: Scan, task: Task, grain: int) -> Iterator[tuple[int, int]]:
-    """Yield the first key and the length of each stretch of `grain` entries, however the blocks are laid out."""
+    """Read the entries of `scan`, and yield the flat index of every `grain`-th one, starting with the first.
+
+    Each comes with the number of entries from it up to the next, which is `grain` except at the end.
+    """
     done = 0
     for block in scan.read(task):
         for position in range(-done % grain, len(block), grain):

@@ -55,7 +55,10 @@ class Stream(OneUse):
         print(explanation(self._node, self._engine))
 
     def _start(self) -> Executor:
-        """Open the job and plan it, which raises BudgetError before any work if no plan fits."""
+        """Mark the stream as used, plan its work, and return the executor that will run the plan.
+
+        Raises BudgetError before any work if no plan fits the memory budget.
+        """
         job = self._open()
         try:
             return Executor(job, make_plan([self._node], SinkKind.ORDERED, job.scheduler))

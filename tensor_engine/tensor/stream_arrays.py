@@ -36,7 +36,10 @@ def reading_scratch(parts: Iterable[Part]) -> Iterator[None]:
 
 
 def _load(entries: BlockList, space: KeySpace | None, position: int) -> Array:
-    """Load one array of some entries: their coordinates if `position` is 0, and otherwise a column."""
+    """Load either the coordinates of `entries`, if `position` is 0, or else their column of values at that position.
+
+    The coordinates are decoded from flat indices into `space`. Without `space`, the flat indices are returned.
+    """
     blocks = (Block(block.arrays[position]) for block in entries.blocks())
     with reading_scratch(entries.parts):
         array = concatenate([Block(entries.schema.fields[position].empty(0)), *blocks]).keys
@@ -44,9 +47,10 @@ def _load(entries: BlockList, space: KeySpace | None, position: int) -> Array:
 
 
 def input_lengths(executor: Executor, row_chunks: Sequence[float] | None) -> list[int] | None:
-    """Return the number of rows in each dask chunk of a gather's coordinates, or None if they are not in dask.
+    """Return the number of rows in each chunk of the dask array of coordinates at which a stream looks up values.
 
     `row_chunks` has the numbers that dask knows. If any is NaN, the counts come from `executor`, which must have run.
+    Without `row_chunks`, the coordinates are not in dask, and the result is None.
     """
     if not row_chunks:
         return None

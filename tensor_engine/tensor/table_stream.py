@@ -31,7 +31,7 @@ from tensor_engine.tensor.one_use import USED, OneUse
 
 
 class RowPlan:
-    """Computes the rows of a table stream by running the plan of a node that gives record batches."""
+    """Supplies the rows of a `TableStream`, by computing a lazy node whose output is Arrow record batches."""
 
     def __init__(self, node: Node, schema: Any) -> None:
         self._node = node
@@ -42,19 +42,20 @@ class RowPlan:
         return explanation(self._node, engine)
 
     def partitions(self, job: Job, as_given: bool) -> tuple[Iterable[Partition[Task, Any]], int | None]:
-        """Run all stages but the last, and return partitions of record batches with an estimate of their total rows.
+        """Start computing the rows, and return them as parts that tasks can read, with an estimated row count.
 
-        With `as_given`, an input in dask gives one partition for each of its own.
+        Each part yields record batches. Any work that must come first, such as a sort, is done here. `as_given` asks
+        for one part for each chunk of an input that is in dask; only `EntryRows` needs to act on it.
         """
         rows = Flow.of(open_entries_of(job, self._node, SinkKind.ORDERED))
         return rows.cut(job, LONGEST_SCAN), rows.count
 
 
 def _max_held(job: Job) -> int:
-    """Return the most bytes of rows that one task may keep in memory.
+    """Return how many bytes of finished rows one task may keep in memory until the caller takes them.
 
-    Without a limit, a long row group would fill all the room by itself, in one thread's heap after another. Under a
-    small budget, most of that room goes to the pages that Arrow's allocator keeps.
+    Without a limit, one long Parquet row group could take all the memory for results. Under a small budget the limit is
+    lower, as Arrow's allocator keeps many pages for itself.
     """
     return job.result_bytes() // (1 if job.budget >= 2**27 else 8)
 
@@ -86,7 +87,10 @@ def _batches(job: Job, rows: RowPlan, phase: str, *, paced: bool) -> Generator[A
 
 
 def _row_groups(job: Job, rows: RowPlan, phase: str, schema: Any) -> Generator[Any, None, None]:
-    """Yield the bytes of each row group of a Parquet file."""
+    """Compute `rows`, encode them as Parquet with `schema`, and yield the bytes of each row group in order.
+
+    `phase` names this step of the job.
+    """
     from tensor_engine.tables.parquet_output import encode_row_groups
 
     job.check_running()
@@ -106,7 +110,7 @@ def _row_groups(job: Job, rows: RowPlan, phase: str, schema: Any) -> Generator[A
 
 
 def _only_columns(schema: Any, batches: Iterator[Any]) -> Generator[Any, None, None]:
-    """Yield the batches with only the columns of `schema`."""
+    """Yield each Arrow record batch of `batches` without the columns that `schema` lacks."""
     for batch in batches:
         is_whole = batch.num_columns == len(schema)
         yield batch if is_whole else batch.select(schema.names).replace_schema_metadata(schema.metadata)

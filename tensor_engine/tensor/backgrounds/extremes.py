@@ -28,7 +28,7 @@ def _of_stored(ufunc: np.ufunc, dtype: np.dtype[Any], cells: ReducedCells) -> Ex
 
 
 def _ordered(values: Array, descends: bool, is_nan_first: bool) -> Array:
-    """Return the positions that sort the values. Equal values keep their order."""
+    """Return the positions that sort the values, with NaN last unless `is_nan_first`. Equal values keep their order."""
     ranks = np.unique(values, return_inverse=True)[1] * (-1 if descends else 1)
     ranks[values != values] = -len(values) if is_nan_first else len(values)
     return ranks.argsort(kind="stable")
@@ -64,7 +64,10 @@ class Extremes:
         return mapped(function, given, self._grouping.shape(self._entries.shape), self._operands)
 
     def _stored(self) -> list[Node]:
-        """Return three nodes, which hold each reduced fibre's number of entries, length and extreme entry."""
+        """Return three nodes that describe the cells which are reduced into each result.
+
+        They hold how many of those cells are stored, how many there are in all, and the least or greatest stored value.
+        """
         entries, grouping = self._entries, self._grouping
         return [
             grouping.of_entries(flags(entries), partial(Sum, _INTEGER), "sum"),
@@ -83,10 +86,11 @@ class Extremes:
         return fits and self._entries.dtype.kind != "c"
 
     def _first_unstored(self, descends: bool) -> tuple[Node, Node | None]:
-        """Find the unstored cell of each fibre at which the vector that is broadcast along the fibres is least.
+        """Find, in each line of cells along the reduced axis, the unstored cell at which a broadcast vector is least.
 
-        With `descends`, find the one at which it is greatest. Return a node of the positions and a node of the vector's
-        values there. If there is no such vector, return the first unstored positions and None.
+        That vector is the operand of the unstored cells' formula that varies along the axis. With `descends`, find
+        where it is greatest. Return a node of the positions and a node of the vector's values there. If there is no
+        such vector, return the first unstored position of each line, and None.
         """
         marks, first = flags(self._entries), partial(Position, np.minimum, _INTEGER)
         if not self._varying:
@@ -102,9 +106,10 @@ class Extremes:
         return position, value
 
     def _background_at(self, value: Node | None) -> Cells:
-        """Evaluate the formula of the unstored cells once for each reduced fibre, and return the results.
+        """Evaluate the formula of the unstored cells once for each cell of the result, and return the values.
 
-        `value` has a number for each fibre, which stands in for the operand that varies along the reduced axis.
+        `value` has a number for each such cell, which stands in for the operand that varies along the reduced axis. It
+        is None if no operand does.
         """
 
         def of_call(part: Call, inputs: list[Cells]) -> Cells:
@@ -113,9 +118,9 @@ class Extremes:
         return fold(self._background, lambda term: Cells(value if value and term in self._varying else term), of_call)
 
     def _is_linear(self) -> bool:
-        """Return whether the formula of the unstored cells is linear in the vector that varies along the reduced axis.
+        """Return whether the unstored cells are floats, linear in the vector that varies along the reduced axis.
 
-        If so, the formula has its extremes where that vector has.
+        If so, they have their extremes where that vector has.
         """
         products = separated(self._background, self._operands) or []
         own = [f for product in products for f in product.factors if f.shape[self._grouping.axes[0]] > 1]

@@ -59,7 +59,10 @@ class Background:
 
     @cached_property
     def commonest(self) -> Any:
-        """The commonest value of the formula for the unstored cells. In a tie it is zero, or else the least."""
+        """The commonest value of the formula for the unstored cells, judged by a sample if it has many cells.
+
+        In a tie it is zero if that is among the tied values, and otherwise the least of them.
+        """
         if self.only_value is not None:
             return self.only_value
         values, counts = np.unique(self.sample, return_counts=True)
@@ -80,7 +83,11 @@ class Background:
         return math.prod(least.values()) if are_apart else min(least.values())
 
     def _differing_regions(self, fill: Any) -> list[tuple[int, ...]]:
-        """Return the combinations of operand classes, such as zero or NaN, where the formula may not give `fill`."""
+        """List the cases in which the formula for the unstored cells may give another value than `fill`.
+
+        A case is a tuple with a number for each operand of the formula, which stands for a kind of value such as zero,
+        positive or NaN. The list is also empty if there were too many cases to examine.
+        """
         return [key for key, bounds in (self._regions or {}).items() if not (bounds and bounds.is_only(fill))]
 
     def count_differing(self, fill: Any) -> int:
@@ -91,13 +98,16 @@ class Background:
         return min(self._size, math.ceil(share * self._size))
 
     def is_nearly(self, fill: Any) -> bool:
-        """Return whether nearly all unstored cells equal `fill`, so that it is cheap to store the others as entries."""
+        """Return whether so few unstored cells differ from `fill` that it is cheap to store them as entries.
+
+        They must be known to be at most `FEW_CELLS`, or at most a quarter of the entries.
+        """
         return self.count_differing(fill) <= max(FEW_CELLS, self.entries.max_entries // 4)
 
     def _region(self, numbers: Sequence[int]) -> Node:
-        """Return a node that stores the cells in which the formula's operands are of the classes `numbers`.
+        """Return a node that stores the cells where each operand of the formula has a given kind of value.
 
-        There is one number for each operand, which stands for a kind of value such as zero, positive or NaN.
+        `numbers` has a number for each operand, which stands for a kind such as zero, positive or NaN.
         """
         masks: dict[tuple[int, ...], Node] = {}
         for term, number in zip(self._terms, numbers, strict=True):
@@ -173,8 +183,8 @@ class Background:
     def streamed(self, fill: Any = None) -> Node:
         """Return the tensor as a node with one fill value, for a caller that scans its entries without keeping them.
 
-        The fill value is `fill`, or else the commonest unstored value. If most cells differ from it, the node yields
-        every cell as an entry, computed a tile at a time.
+        The fill value is `fill`, or else the commonest unstored value. If most cells of a large tensor may differ from
+        it, and the broadcast operands fit in memory, the node yields every cell as an entry, computed a part at a time.
         """
         fill = self.commonest if fill is None else self.entries.dtype.type(fill)
         if 2 * self.count_differing(fill) > self._size > FEW_CELLS and self._can_tile():

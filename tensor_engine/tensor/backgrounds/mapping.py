@@ -54,7 +54,10 @@ def apply(function: Callable[..., Any], arguments: Sequence[Any], engine: Engine
 
 
 def cast(node: Node, dtype: np.dtype[Any], engine: Engine) -> Node:
-    """Return a node converted to `dtype`. Its unstored cells may have differing values."""
+    """Return a node of the values of `node` converted to `dtype`.
+
+    Unlike `elementwise.cast`, this also takes a node whose unstored cells have differing values.
+    """
     if dtype == node.dtype or not node.is_deferred:
         return elementwise.cast(node, dtype)
     return apply(partial(cast_values, dtype), [node], engine)
@@ -74,10 +77,11 @@ def _settle(
 
 
 def _as_operand(argument: Any, shape: tuple[int, ...], operands: Operands) -> Any:
-    """Prepare an argument of an elementwise function whose result has `shape`.
+    """Return an argument of an elementwise function, wrapped in `LookedUp` if it adds no entries to the result.
 
-    `Cells` of that shape and numbers are returned as they are. Dense arrays, broadcast tensors and formulas without
-    entries are wrapped in `LookedUp`, as they are only read at the entries of the other arguments.
+    Such an argument is only read where the others have entries. It is a dense array, a tensor that is broadcast to the
+    result's `shape`, or one that has a formula for its cells and no entries. Other tensors, and numbers, are returned
+    as they are.
     """
     if not isinstance(argument, Cells):
         return LookedUp(argument) if isinstance(argument, Source) else argument

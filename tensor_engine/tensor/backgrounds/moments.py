@@ -143,10 +143,10 @@ def _by_factors(
 
 
 class _Grid(NamedTuple):
-    """What tasks need to sum a formula of vectors: the vectors' distinct values, and how often each occurs.
+    """The data that tasks share to sum an elementwise formula whose operands are broadcast vectors.
 
-    The formula is evaluated for each combination of the values in `arrays`, and `weights` has their counts by reduced
-    axis.
+    `arrays` are the vectors with their repeats removed, and the formula is evaluated at each cell of the grid that they
+    span. For each reduced axis, `weights` says how many of the tensor's positions each position of the grid stands for.
     """
 
     evaluate: Evaluator

@@ -39,7 +39,10 @@ def _reshaped_operand(operand: Sequence[int], old: Sequence[int], new: Sequence[
 
 
 def _picked(node: Pair, leaf: Node) -> Node:
-    """Index the broadcast operand `leaf` with the index arrays that `node` applies to the whole tensor."""
+    """Index `leaf`, an operand that is broadcast to a tensor, as `node` indexes that tensor with arrays.
+
+    Return a node that broadcasts to the result of `node`.
+    """
     axes = node.shared[0]
     if all(leaf.shape[axis] == 1 for axis in axes):
         return reshape(leaf, [1 if side else leaf.shape[axis] for side, axis in node.axes])
@@ -93,10 +96,11 @@ def _remade(node: Node, entries: Node) -> Node:
 
 
 def moved(node: Node, cells: Cells, operands: Operands) -> Cells:
-    """Apply the selection or rearrangement that `node` stands for to `cells`, its first input, and return the result.
+    """Index, transpose, reshape or otherwise rearrange the tensor `cells` as `node` does its first input.
 
-    Both the entries and the operands of the unstored cells' formula are moved. A `Pair` node must pick by index arrays,
-    and a `Relocate` node must add no cells.
+    The result has both its entries and the formula for its unstored cells rearranged. Where that formula cannot follow,
+    as in some reshapes, the cells that differ from the commonest value become entries first. A `Pair` node must pick by
+    index arrays, and a `Relocate` node must add no cells.
     """
     if cells.background is None or not _can_move(node, cells.background):
         return Cells(_remade(node, plain(cells, operands)))
@@ -126,7 +130,10 @@ def _placed(axis: int, span: range, size: int, leaf: Node) -> Node:
 
 
 def concatenated(node: Concatenate, inputs: Sequence[Cells], operands: Operands) -> Cells:
-    """Concatenate the `inputs` as `node` describes, and return `Cells` in which each part keeps its unstored values."""
+    """Concatenate the tensors `inputs` along the axis of `node`, and return the result's entries and unstored values.
+
+    Each part keeps the values of its own unstored cells. If those differ, the result has a formula for them.
+    """
     axis, size, engine = node.axis, node.shape[node.axis], operands.engine
     parts = [(cells, span) for cells, span in zip(inputs, node.spans, strict=True) if span]
     operands.prepare(cells.background for cells, _ in parts if cells.background is not None)

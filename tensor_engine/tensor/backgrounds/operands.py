@@ -26,9 +26,10 @@ _FEW_REGIONS = 16
 
 
 def _is_shared(node: Node) -> bool:
-    """Return whether it is better to compute a node's first input whole than to compute the node itself.
+    """Return whether a node only rearranges or picks from its first input, which is then computed instead.
 
-    That is so if the node only rearranges or picks from that input, which the tensor's entries are likely to need too.
+    Other steps are likely to need that input too. A slice that leaves out rows, or takes one position of an axis, does
+    not count, as it is cheaper to compute by itself.
     """
     if isinstance(node, Select):  # A slice of rows, or one position of an axis, is cheaper to compute by itself.
         has_all_rows = node.shape[0] == node.input.shape[0] and long_axes(node.shape) == long_axes(node.input.shape)
@@ -91,9 +92,10 @@ class Operands:
         self.compute(operands)
 
     def terms(self, formula: Formula) -> Formula:
-        """Compute the operands of a formula, and return an equal formula whose leaves are cheap to read.
+        """Compute the operands of an elementwise formula, and return an equal formula that reads the results.
 
-        Those leaves are called *terms*. Each part of the formula whose leaves have one shape becomes a single term.
+        Any part of the formula whose operands all have one shape is merged into a single lazy operand, and constant
+        parts are evaluated. The operands of the returned formula are called *terms*.
         """
         if formula not in self._terms:
             self.prepare([formula])

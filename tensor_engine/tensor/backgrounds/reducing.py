@@ -257,9 +257,11 @@ class _Reducer:
         return self._joined(partial(_product_of_alike, dtype), [counts, stored], [size, background])
 
     def extreme(self, cells: Cells, make: MakeAggregator, ufunc: np.ufunc) -> Cells | None:
-        """Return the minima or maxima of `cells`, as `ufunc` says, over the reduced axes, or None if that is costly.
+        """Return the minima or maxima of the tensor `cells` over the reduced axes, as `ufunc` says.
 
-        Axes along which the unstored cells are constant are reduced first. `make` builds the aggregator for the rest.
+        Axes along which the unstored cells are constant are reduced first, or else the last axis is. The other axes
+        follow, with the same reduction given as the aggregator factory `make`. Return None if the first step would have
+        to compute every cell.
         """
         axes, background = self._grouping.axes, self._split(cells)[1]
         first = tuple(axis for axis in axes if background.shape[axis] == 1) or axes[-1:]

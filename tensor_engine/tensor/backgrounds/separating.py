@@ -57,9 +57,10 @@ class _Separator:
         return [_times(first, second, self._engine) for first in left for second in right]
 
     def _added(self, products: list[Product]) -> Products:
-        """Shorten a sum of products by merging the constants, and the products whose only factors have the same shape.
+        """Shorten a sum of `products`, each a number times some arrays, by adding up those that are alike.
 
-        Return the remaining products, or None if they are still too many.
+        Plain numbers are added up, and so are products of a single array if those arrays have one shape. Return the new
+        list, or None if it still has more than `_MAX_PRODUCTS`.
         """
         found: dict[object, Product] = {}
         for number, product in enumerate(products):

@@ -21,10 +21,10 @@ def _known_cells(node: Node, operands: Operands) -> Cells | None:
 
 
 def _before_selection(node: Select, cells: Cells, operands: Operands) -> Cells:
-    """Return `cells`, the input of the selection `node`, with its broadcast operands computed if all are needed whole.
+    """Return a tensor equal to `cells`, which `node` selects from, perhaps with its broadcast operands computed.
 
-    They are then cached on the input node. Taking one column after another of a tensor that is scaled by its row totals
-    thus computes the totals only once.
+    They are computed, and cached on the input of `node`, if the selection needs all of each. Taking one column after
+    another of a tensor that is scaled by its row totals thus computes the totals only once.
     """
     whole, cut = node.input, [axis for axis in node.row_major if node.shape[axis] < node.input.shape[axis]]
     if not isinstance(whole, Deferred) or cells.background is None:
@@ -67,10 +67,10 @@ def cells_of(roots: Sequence[Node], operands: Operands) -> list[Cells]:
 
 
 def finished(node: Node, original: Node, operands: Operands) -> Node:
-    """Return a copy of `node` that can replace the deferred node `original`, whose history it takes.
+    """Return a copy of the plan `node` that reads the results cached in `operands` instead of computing them again.
 
-    A deferred node is one whose unstored cells may differ. The copy reads the results in the cache `operands` instead
-    of computing them again.
+    The copy is marked as settled, and replaces `original`, a node whose unstored cells may differ. Unless the copy only
+    reads data, it takes over the record of where `original` came from.
     """
     node = copy.copy(operands.replaced(node))
     node.is_settled = True
@@ -82,8 +82,11 @@ def finished(node: Node, original: Node, operands: Operands) -> Node:
 def settled(node: Node, engine: Engine, fill: Any = None, *, is_checked: bool = True) -> Node:
     """Convert a deferred node, whose unstored cells may differ, to an equal node with a single fill value.
 
-    That is `fill` or else the commonest unstored value, and cells that differ from it become entries. Raises
-    BudgetError if they would be far too many, unless `is_checked` is False. Any other node is returned as it is.
+    That is `fill` or else the commonest unstored value, and cells that differ from it become entries. But if all the
+    unstored cells of a large tensor turn out to have one other value than `fill`, that value may be kept.
+
+    Raises BudgetError if the new entries would be far too many, unless `is_checked` is False. A node that is not
+    deferred is returned as it is.
     """
     if not node.is_deferred:
         return node
@@ -128,9 +131,10 @@ def _known(background: Formula, operands: Operands, entries: Cells) -> Cells:
 
 
 def deferred_node(cells: Cells, original: Node) -> Node:
-    """Return a node that stands for `cells`: their entries alone, or a `Deferred` node if they have a formula too.
+    """Return one plan node for the tensor `cells`: its entries, and perhaps a formula for the other cells.
 
-    A `Deferred` node takes the history of the node `original`.
+    Without a formula, that is the node of the entries. With one, it is a `Deferred` node that holds both, and takes
+    over the record of where the node `original` came from.
     """
     if cells.background is None:
         return cells.entries
