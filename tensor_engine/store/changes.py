@@ -43,7 +43,10 @@ from tensor_engine.store.writing import Draft, Written, part_length, write_entri
 
 @dataclass(frozen=True)
 class Change:
-    """The difference between a stored version and the next one, which has this `space` and these `axes`."""
+    """The entries to remove, move and add in order to turn one version of a stored tensor into the next.
+
+    `space` has the shape of the new version, and `axes` has its axis names and labels.
+    """
 
     space: KeySpace
     axes: Sequence[Axis]
@@ -195,10 +198,12 @@ class _Writer:
         return self._hold(Against(batch, stored, partial(transform, self._space)))
 
     def _held_batch(self) -> tuple[BlockList, str, bool, list[int] | None]:
-        """Write the entries that the change adds to memory or scratch space, and return them with three facts.
+        """Write the entries that the change adds to memory or scratch space, and return a tuple of four.
 
-        The facts are the rule that combines them with stored values, whether it is certain that none of their cells is
-        stored already, and the bounds of the new version's integer values, or None.
+        It has the entries, the rule that combines them with stored values, whether it is certain that none of their
+        cells is stored already, and the bounds of the new version's integer values or None. If integer sums might
+        overflow, they are computed and checked here, and the rule becomes "replace". With the rule "error", a cell that
+        is already stored raises StoredCellError.
         """
         scan, existing, bounds = self._change.batch, self._change.existing, self._base.manifest.bounds
         if scan is None:
@@ -217,7 +222,11 @@ class _Writer:
         return batch.entries, existing, all_new, [min(bounds[0], batch.bounds[0]), max(bounds[1], batch.bounds[1])]
 
     def run(self, draft: Draft) -> dict[str, Any]:
-        """Write the new layer, and return the members "entries", "bounds" and "layers" of the new manifest."""
+        """Apply the change, writing the added entries and any that must be rewritten to `draft` as one sorted list.
+
+        Return a dict for the new version's manifest. It has the number of "entries" or None if that is unknown, the
+        "bounds" of integer values, and the "layers", which are all of the version's sorted lists.
+        """
         old, layers = self._base.manifest, self._layers
         batch, existing, all_new, bounds = self._held_batch()
         untouched = next((place for place, layer in enumerate(layers) if layer.name in self._touched), len(layers))
@@ -243,7 +252,11 @@ class _Writer:
 
 
 def write_change(job: Job, draft: Draft, base: Snapshot, change: Change) -> dict[str, Any]:
-    """Write the files of a changed version, and return the members of its manifest for entries, orders and axes."""
+    """Write to `draft` the files of the version that results from applying `change` to the stored version `base`.
+
+    Return the members of its manifest that describe the entries, their copies in other sort orders, and the axes.
+    Nothing is committed.
+    """
     content = _Writer(job, base, change).run(draft)
     orders = orders_of(base.manifest) if change.orders is None else change.orders
     content["orders"] = draft.write_orders(orders, content["layers"], base.fill, base)

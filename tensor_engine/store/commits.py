@@ -36,10 +36,16 @@ class Update(ABC):
 
     @abstractmethod
     def _checksum(self) -> str:
-        """Return a checksum of the data, which does not depend on the version that it is applied to."""
+        """Return a checksum of the update's own input, such as the entries to append, by which a repeat is recognised.
+
+        It must not depend on the stored version that the update is applied to.
+        """
 
     def prepare(self) -> None:  # noqa: B027
-        """Do the work that is needed only once, however often the commit is retried on a newer version."""
+        """Read and keep any input that can be read only once, such as a generator. By default, do nothing.
+
+        This is called before each attempt to commit the update, so later calls must not repeat the work.
+        """
 
     @abstractmethod
     def change(self, job: Job, base: Snapshot) -> Change:
@@ -57,7 +63,11 @@ class Update(ABC):
 
 
 def _done_before(store: Store, newest: Manifest, update: Update, commit_id: str | None) -> int | None:
-    """Return the version in which this update was committed, if it was. Raise if its id was used for other data."""
+    """Return the number of the version that already committed this update under `commit_id`, or None if none did.
+
+    `newest` is the store's newest manifest. Raise ValueError if the id was used for other data, except that one
+    replacement may reuse the id of the batch that it corrects.
+    """
     if commit_id is None:
         return None
     # Formats 1 and 2 have only the ids, and those are of appends.
@@ -80,9 +90,10 @@ def _done_before(store: Store, newest: Manifest, update: Update, commit_id: str 
 
 
 def _remembered(draft: Draft, base: Snapshot, record: dict[str, Any] | None) -> Remembered:
-    """Return the duplicates rule and the used commit ids for a new version: those of `base`, plus `record` if given.
+    """Return what the next version inherits from `base`: its rule for duplicate cells, and the ids of past commits.
 
-    When the list of recent ids is full, they move to a file of the `draft`.
+    `record` describes the new commit, and is added to the ids if it is given. If the manifest's list of recent ids is
+    full, all earlier ids are first written to a file of the `draft`.
     """
     duplicates, recent, older = Remembered.of(base.manifest)
     if record:
@@ -93,10 +104,11 @@ def _remembered(draft: Draft, base: Snapshot, record: dict[str, Any] | None) -> 
 
 
 def _appends(old: Manifest, update: Update, change: Change) -> dict[str, Any] | None:
-    """Return the new manifest's note of recent appends, by which a concurrent append can tell that it may follow them.
+    """Return the "appends" member of the manifest after `old`, from which a concurrent append tells if it may follow.
 
-    The note says since which version there have been only appends with one rule for stored cells, and which of them
-    last moved positions. Return None if the result of `update` depends on its order among appends.
+    It says since which version there have been only appends that combine values by one rule, such as "sum", and which
+    version last moved stored entries. A change of sort orders leaves it as it was. For any other `update` whose result
+    depends on its order among appends, return None.
     """
     if change.orders is not None:
         return old.appends
@@ -134,7 +146,13 @@ def _attempt(engine: Engine, base: Snapshot, update: Update, commit_id: str | No
 
 
 def commit(engine: Engine, base: Snapshot, update: Update, commit_id: str | None, sort: SortByAxes) -> Snapshot:
-    """Commit an update as the version after `base`, unless the store has it already. Return the resulting version."""
+    """Apply an update to the stored version `base`, commit the result as a new version, and return that version.
+
+    If other writers came first, the update is applied to the newest version where that gives the same result, and
+    otherwise ConflictError is raised. If the store already has the update under `commit_id`, nothing is written and the
+    newest version is returned. A resumed run needs no id for that, and gets the version that it committed before.
+    `sort` makes the copies in other axis orders.
+    """
     store, is_resumed = base.store, commit_id is None and engine._journal is not None
     store.storage.check_atomic()
     if is_resumed:

@@ -46,7 +46,7 @@ class TensorData(ABC):
 
     @property
     def transposes(self) -> Mapping[tuple[int, ...], "TensorData"]:
-        """Return the transposes of these entries that can be read without a sort, by their axes."""
+        """Return the transposed copies of these entries that are already sorted, keyed by axis permutation."""
         return {}
 
     def persisted(self) -> "TensorData":
@@ -54,7 +54,7 @@ class TensorData(ABC):
         return self
 
     def value_at(self, key: int) -> np.generic | None:
-        """Return the value of one cell if that can be read without a job, and else None."""
+        """Return the value of the cell with this key if it can be looked up directly, without tasks, and else None."""
         return None
 
     @abstractmethod
@@ -70,7 +70,10 @@ def count_entries(job: Job, partitions: Iterable[Blocks]) -> int:
 
 
 def reading_need(schema: Schema, count: int) -> MinMemory:
-    """Return the memory that it takes to read one stored list of `count` entries in step with others."""
+    """Return the memory needed to read one of several stored lists of entries that are merged as they are read.
+
+    That is room for two of its blocks, each of at most `count` entries.
+    """
     return MinMemory(2 * block_bytes(schema, count), "a block of each stored layer")
 
 
@@ -88,7 +91,11 @@ class Materialized(TensorData):
             self.need = reading_need(self.schema, self._entries.memory // self.schema.entry_bytes)
 
     def identity(self) -> Any:
-        """Identify entries in memory by their content, and other entries by the work that computed them."""
+        """Return the values that are hashed to recognise these entries when a run is resumed.
+
+        They are the shape, the fill value and the list of entries, and also the computation that made them if any are
+        in files.
+        """
         return self.space, self.fill, self._entries, self.origin if self._entries.memory else None
 
     def scan(self, job: Job) -> Scan:
@@ -99,7 +106,10 @@ class Materialized(TensorData):
         return surveyed(job, self._entries)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Return the state to pickle. A copy reads the same scratch space, so that stays until the engine closes."""
+        """Return the state to pickle, after moving the entries from memory to scratch files unless they are few.
+
+        An unpickled copy reads the same files, so those are then kept until the engine closes.
+        """
         parts = self._entries.parts
         if self._area and sum(part.block.nbytes for part in parts if isinstance(part, MemoryPart)) > _INLINE_BYTES:
             task = Task(DriverShare.WORKING.of(self._engine.memory), self._area)

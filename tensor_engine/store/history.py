@@ -30,7 +30,11 @@ class History(NamedTuple):
 
     @classmethod
     def of_result(cls, inputs: Sequence["History"], keeps_values: bool) -> Self:
-        """Return the history of an operation's result. `keeps_values` says that it only selects or moves entries."""
+        """Return the history of an operation's result, which comes from all the stored versions that its `inputs` do.
+
+        The rule for duplicates and `is_built` carry over only if all inputs agree on them and `keeps_values` is true,
+        which says that the operation only selects or moves entries.
+        """
         rules = {each.duplicates for each in inputs}
         sources = frozenset[VersionId]().union(*(each.sources for each in inputs))
         is_built = keeps_values and all(each.is_built for each in inputs)
@@ -38,7 +42,10 @@ class History(NamedTuple):
 
 
 class Remembered(NamedTuple):
-    """The members of a manifest that later updates depend on: the rule for duplicates, and the used commit ids."""
+    """What a stored version passes on to the next: the rule that combined values for one cell, and past commits' ids.
+
+    The ids let an update that is repeated be recognised and skipped.
+    """
 
     duplicates: str | None
     commit_ids: Sequence[Any] = ()

@@ -28,7 +28,10 @@ def labels_fingerprint(axes: Sequence[Axis]) -> str:
 
 
 def _committed_versions(work: Work, store: Store) -> Iterator[tuple[str | None, Manifest]]:
-    """Yield the fingerprint and manifest of each existing version that `work` records as saved, newest first."""
+    """Yield the versions of `store` that the resume records in `work` list as saved and that are still readable.
+
+    Each comes as the fingerprint of the saved tensor, or None, and the manifest. The newest comes first.
+    """
     for fingerprint, version, token in reversed(work.records.load(_VERSIONS, [])):
         with suppress(CorruptionError, ConflictError):
             if (manifest := store.load(version)).token == token:
@@ -36,7 +39,10 @@ def _committed_versions(work: Work, store: Store) -> Iterator[tuple[str | None, 
 
 
 def is_from_unfinished_run(engine: Engine, store: Store) -> bool:
-    """Return whether an earlier attempt at this run wrote the tensor in a store, so that this attempt may go on."""
+    """Return whether `store` has a version that was saved by an earlier, interrupted execution of this program.
+
+    The result is False if `engine` does not resume work, or if this execution has already saved to the store.
+    """
     if not engine._journal or not store.newest():
         return False
     with engine._journal.output(str(store)) as work:
@@ -45,14 +51,17 @@ def is_from_unfinished_run(engine: Engine, store: Store) -> bool:
 
 @contextmanager
 def _run_records(engine: Engine, store: Store) -> Iterator[Records]:
-    """Open the records of everything that a run, in this attempt and in earlier ones, has committed to a store."""
+    """Lock and open the records in which a resumable program notes its commits to `store`, across its restarts."""
     assert engine._journal
     with _records_lock, engine._journal.output(f"commits to {store}") as work:
         yield work.records
 
 
 def note_commit(engine: Engine, store: Store, manifest: Manifest) -> None:
-    """Put on record that this attempt of a resuming engine is about to commit a version."""
+    """Record that the version `manifest` is about to be committed, so that a restarted program knows it as its own.
+
+    Do nothing if `engine` does not resume work.
+    """
     if engine._journal:
         with _run_records(engine, store) as records:
             note = manifest.version, manifest.token, engine._journal.attempt
@@ -60,9 +69,10 @@ def note_commit(engine: Engine, store: Store, manifest: Manifest) -> None:
 
 
 def earlier_attempts_wrote(engine: Engine, store: Store, versions: Iterable[int]) -> bool:
-    """Return whether earlier attempts at this run committed all of `versions`.
+    """Return whether earlier, interrupted executions of this program committed all of these `versions` of `store`.
 
-    A version that can still be read is compared by its token, and any other by its number.
+    A version that can still be read is recognised by its unique token, and any other by its number. The result is False
+    if `engine` does not resume work.
     """
     if not engine._journal:
         return False
@@ -73,7 +83,10 @@ def earlier_attempts_wrote(engine: Engine, store: Store, versions: Iterable[int]
 
 
 def repeatable_commit_id(engine: Engine, store: Store, checksum: str) -> str:
-    """Return an id for an update that is the same in every attempt at a run, so that the update counts once."""
+    """Return a commit id for the update with this `checksum` that stays the same when the program is restarted.
+
+    A resumed program thus does not apply the update twice. Equal updates within one execution get different ids.
+    """
     assert engine._journal
     with _run_records(engine, store) as records:
         if (run := records.load(_RUN)) is None:
@@ -82,10 +95,11 @@ def repeatable_commit_id(engine: Engine, store: Store, checksum: str) -> str:
 
 
 def rewritten_before(engine: Engine, store: Store, version: int, fingerprint: str) -> Snapshot | None:
-    """Find out whether an earlier attempt already saved this work, which reads a store, over that same store.
+    """Return the version that this program saved before a restart, for a computation that overwrites its own input.
 
-    If it did, and only earlier attempts have written there since, return the saved version: doing the work again would
-    apply it to its own result. Otherwise record that the work is to become `version`, and return None.
+    `fingerprint` identifies the computation, which reads `store` and is to be saved there as `version`. Repeating it
+    would apply it to its own result. If it was not saved before, or another writer has committed since, record
+    `version` for it and return None.
     """
     assert engine._journal
     name = engine._journal.numbered(fingerprint)
@@ -99,7 +113,10 @@ def rewritten_before(engine: Engine, store: Store, version: int, fingerprint: st
 
 
 class KeptSave:
-    """The records that let the saving of one tensor resume. `fingerprint` is that of its entries, if they have one."""
+    """Keeps the records that let an interrupted save of a tensor to a store continue when the program is run again.
+
+    `fingerprint` is a hash that identifies the computation of the tensor's entries, or None if there is none.
+    """
 
     def __init__(
         self, job: Job, work: Work, store: Store, fingerprint: str | None, axes: Sequence[Axis], orders: Orders
@@ -161,7 +178,10 @@ class KeptSave:
 def kept_save(
     job: Job, store: Store, fingerprint: str | None, axes: Sequence[Axis], orders: Orders
 ) -> Iterator[KeptSave]:
-    """Open the records for saving a tensor to a store. If no error occurs, only the list of versions is kept."""
+    """Give a context with a `KeptSave`, whose records let an interrupted save of a tensor to `store` be resumed.
+
+    If the context ends without an error, the records are removed, except for the list of the versions that were saved.
+    """
     assert job.journal
     # The records of commits are taken over even if this save is skipped, or else they would outlast a clean finish.
     with _run_records(job.engine, store):

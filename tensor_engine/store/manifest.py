@@ -67,7 +67,11 @@ def known(kind: Any, members: dict[str, Any]) -> Any:
 
 @dataclass(frozen=True)
 class Layer:
-    """One sorted list of entries. `existing` names the rule that combines its values with those of lower layers."""
+    """Describes one sorted list of entries in a store. A version is a stack of such layers, with the oldest lowest.
+
+    `existing` names the rule, such as "sum", that combines a value in this layer with the same cell's value in older
+    ones.
+    """
 
     name: str
     checksum: int  # This is the checksum of the document that lists its parts.
@@ -86,7 +90,10 @@ class Layer:
 
     @property
     def identity(self) -> str:
-        """Return a name for the layer's entries. After a deletion, a later version may use fewer of the same parts."""
+        """Return a string that identifies the layer's entries, made of its file name and its first coordinates.
+
+        The file name is not enough, as a later version may use the same files without their leading entries.
+        """
         return f"{self.file} from {self.first}"
 
 
@@ -148,7 +155,10 @@ class Manifest:
 
     @classmethod
     def load(cls, storage: Storage, version: int, data: bytes | None = None) -> Self:
-        """Read a version's manifest, unless the bytes of its file are given as `data`."""
+        """Read and parse the manifest of a version, or parse `data` if the bytes of its file are given.
+
+        Raise CorruptionError if it is missing or damaged, and FormatError if it is in a newer format.
+        """
         name = manifest_file(version)
         content = load(storage, name) if data is None else _parsed(data, storage, name)
         if isinstance(content, dict):

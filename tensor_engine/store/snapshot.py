@@ -33,7 +33,10 @@ _INTERLEAVING_COST, _REKEYING_COST = 1, 2
 
 @dataclass(frozen=True, slots=True)
 class _VersionPart(StoredPart):
-    """A part of a stored version. If vacuum has removed the version, a missing file is not reported as damage."""
+    """A handle to the files of some entries of the stored version number `version`.
+
+    If that version has been cleaned up by `vacuum`, a failed read says so, instead of reporting damage.
+    """
 
     version: int = 0
 
@@ -80,7 +83,10 @@ def _read_cost(layers: Sequence[Layer], space: KeySpace) -> float:
 
 
 class _StoredLayers(TensorData):
-    """The entries of a version in one of its orders."""
+    """The entries of one version of a stored tensor, in its own axis order or in one of its extra sorted copies.
+
+    They are read by merging `layers`, the sorted lists of entries that hold them.
+    """
 
     def __init__(self, store: Store, manifest: Manifest, layers: Sequence[Layer], space: KeySpace) -> None:
         super().__init__(space, manifest.fill)
@@ -131,9 +137,11 @@ class _StoredLayers(TensorData):
         job.require_visible(self.store.storage, documents.manifest_file(self.manifest.version), "store")
 
     def value_at(self, key: int) -> np.generic | None:
-        """Return the value of one cell by reading a single block, or None if that is not possible.
+        """Return the value of the cell with this key by reading at most one block, or None if that is not possible.
 
-        It is possible if the layers do not overlap and have the keys of this version's shape.
+        It is possible only if the version's sorted lists of entries follow each other in key order and their keys need
+        no conversion to its shape. The keys must also fit 64 bits, the values must be of a plain real type, and the
+        block must be intact and not compressed with blosc.
         """
         if self.read_cost > 1 or self.space.words > 1 or not fits_a_tile(self.dtype):
             return None

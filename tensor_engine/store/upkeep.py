@@ -37,7 +37,10 @@ def _expect(storage: Storage, name: str, *contents: bytes) -> None:
 
 
 def verify(job: Job, store: Store) -> None:
-    """Check every file of every version that is kept, and that the orders of each hold the same entries."""
+    """Check every file of every version in a store, and raise CorruptionError if one is missing or damaged.
+
+    Also check that the copies which are sorted in other axis orders hold the same entries as their originals.
+    """
     newest = Snapshot(store, store.open())
     newest.check_readable(job)
     try:
@@ -105,9 +108,11 @@ def _in_use(snapshot: Snapshot, layers: set[str]) -> Iterator[str]:
 
 
 def _may_remove_draft(storage: Storage, name: str, started: float, now: float) -> bool:
-    """Try to make sure that a draft will never be committed, and return whether it may now be removed.
+    """Return whether the files of the uncommitted version in the folder `name` may be removed, and block its commit.
 
-    The draft is for a version that did not exist yet at the time `now`. Vacuum claims it by creating its list of parts.
+    A writer has to create the folder's `parts.json` before it commits, so this creates that file first. If the writer
+    has already done so, the result is True only if that was over an hour before `now`. `started` stands in for the
+    file's time if that is unknown.
     """
     claim = parts_file(name)
     try:
@@ -163,7 +168,8 @@ def _remove_versions(store: Store, cutoff: float, freed: Freed) -> tuple[int, se
 def vacuum(store: Store, seconds: float, *, measures: bool = False) -> Freed:
     """Remove the versions that were replaced more than `seconds` ago, and unused files that are as old.
 
-    Their bytes are counted only with `measures`, as that takes a request for each file in an object store.
+    Return the counts of what was removed. Bytes are counted only with `measures`, as that takes a request for each file
+    in an object store.
     """
     storage, now, freed = store.storage, time.time(), Freed()
     cutoff = now - seconds

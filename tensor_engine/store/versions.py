@@ -97,7 +97,10 @@ class Store:
         return any(not name.startswith(PENDING_PREFIX) for name in self.storage.children())
 
     def is_ours(self) -> bool:
-        """Return whether this place holds a store of tensor_engine, even one whose marker file is damaged."""
+        """Return whether this place holds a store of tensor_engine.
+
+        It does if its marker file says so, or else if its newest version has a readable manifest.
+        """
         if self._is_marked():
             return True
         try:
@@ -140,9 +143,9 @@ class Store:
         return ConflictError(f"Version {version} of {self} was removed by vacuum. Open the newest with te.open.")
 
     def check_kept(self, manifest: Manifest, checked: bytes | None = None) -> bytes | None:
-        """Raise unless a version that was opened earlier is still there. Return the bytes of its manifest.
+        """Raise unless the version that `manifest` describes is still stored, and return its manifest file's bytes.
 
-        If those equal `checked`, which an earlier call returned, they need not be parsed again.
+        Pass the result of an earlier call as `checked`, so that a file which has not changed is not parsed again.
         """
         try:
             data = self.storage.read(manifest_file(manifest.version))

@@ -36,7 +36,7 @@ _MAX_TASKS = 128  # Each part is seven files, so there are no more tasks until p
 
 
 def part_length(job: Job, count: int) -> int:
-    """Return the number of entries that one task writes, out of `count` in all."""
+    """Return how many entries each task should write, when `job` writes `count` entries to a store."""
     tasks = min(4 * job.parallel, _MAX_TASKS)
     return min(max(count // tasks * 9 // 8, _PART_ENTRIES[0]), _PART_ENTRIES[1])
 
@@ -60,7 +60,11 @@ def _write(schema: Schema, target: Target, task: Task, partition: Blocks) -> Wri
 
 
 def write_entries(job: Job, partitions: Iterable[Blocks], schema: Schema, target: Target, total: int) -> Written:
-    """Write sorted partitions as one block list, and return it with the bounds of its values."""
+    """Write sorted partitions of about `total` entries to `target` in parallel tasks, as one list of entries.
+
+    Return the list together with bounds that include all of its values and zero. The bounds are None unless the values
+    are integers.
+    """
     partitions = grouped(partitions, part_length(job, total))
     parts: list[Part] = []
     bounds = [0, 0] if schema.columns[0].dtype.kind in "iu" else None
@@ -77,10 +81,11 @@ def write_entries(job: Job, partitions: Iterable[Blocks], schema: Schema, target
 
 
 class Draft:
-    """A version that is being written. If it fails before it could have been published, its files are removed.
+    """A context manager that writes the files of a new version of a stored tensor, which `commit` then publishes.
 
-    With `kept`, the draft continues in the folder of an earlier attempt, and leaves its files for the next attempt.
-    `sort` puts a layer in another order.
+    If an error occurs before the version could have been published, the files are removed. With `kept`, the records of
+    a resumable save, the draft continues in the folder of an interrupted one, and leaves its files after an error if
+    they can be reused. `sort` sorts entries into another axis order.
     """
 
     def __init__(
@@ -161,9 +166,9 @@ class Draft:
     def write_orders(
         self, orders: Orders, layers: Sequence[Layer], fill: np.generic, base: Snapshot | None = None
     ) -> list[Order]:
-        """Write a copy of each list of entries in `layers` sorted in each of the axis `orders`.
+        """Write a sorted copy of each list of entries in `layers` for each of `orders`, and return their descriptions.
 
-        The copies that the previous version `base` has are reused.
+        An order is given by the axes that come first in it. The copies that the previous version `base` has are reused.
         """
         copies = {
             (layer.identity, *leading(order.axes, len(layer.shape))): copy
@@ -193,11 +198,17 @@ class Draft:
         return {"name": name, "checksum": checksum(data)}
 
     def write_axes(self, axes: Sequence[Axis], base: Sequence[Axis] = ()) -> list[dict[str, Any]] | None:
-        """Write the labels and annotations of `axes`, reusing the files of `base`, the previous version's axes."""
+        """Write the labels and annotations of `axes`, and return the description of the axes for the manifest.
+
+        The files of `base`, the previous version's axes, are reused where possible.
+        """
         return write_axes(axes, base, self._write_file, self._job.budget)
 
     def _is_whole(self) -> bool:
-        """Return whether all files of the draft still exist. Unused files of earlier attempts are removed."""
+        """Return whether all the files that were written for this new version still exist.
+
+        If the save was resumed, also delete the files in its folder that were left by an interruption and are not used.
+        """
         files = {file: file.split("/")[2] for file in self._storage.walk(self._folder)}
         found = Counter(files.values())
         if self._kept and (unused := found.keys() - {*self._files, parts_file(self._name).split("/")[2]}):
@@ -259,9 +270,10 @@ def publish(
     orders: Orders,
     remembered: Remembered,
 ) -> Snapshot:
-    """Commit a draft whose only entries are its newly `written` layer, and return the new version.
+    """Commit `draft` as a version whose only entries are those just `written` to it, and return that version.
 
-    The copies in other sort `orders`, and the labels of `axes`, are written first.
+    `layers` describes those entries. Their copies in the extra sort `orders`, and the labels of `axes`, are written
+    first. `remembered` has the rule for duplicates and the commit ids to record.
     """
     content = {"entries": written.entries.count, "bounds": written.bounds, "layers": layers}
     copies = draft.write_orders(orders, layers, fill)

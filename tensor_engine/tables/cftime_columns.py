@@ -6,7 +6,7 @@ from tensor_engine.sources import is_instance
 
 
 def holds_cftime(column: Any) -> bool:
-    """Return whether a list, an array or a pandas column holds cftime's dates."""
+    """Return whether the first value that is not missing in a list, an array or a pandas column is a cftime date."""
     if not isinstance(column, list | tuple) and str(getattr(column, "dtype", None)) != "object":
         return False
     present = (each for each in getattr(column, "values", column) if each is not None and not isinstance(each, float))

@@ -51,12 +51,17 @@ def pick_columns(
     leading: Sequence[int] = (),
     trailing: Sequence[int] = (),
 ) -> tuple[list[int], list[int]]:
-    """Return the positions of the coordinate columns, and those of the value columns.
+    """Choose among a table's column `names`, and return the positions of the coordinates and those of the value.
 
-    There may be no value column, one, or two for a real and an imaginary part. `value` is a column, `LAST`, or else
-    None or False if no column is the value. The `ignored` positions are used only if they are asked for. Without
-    `columns`, the names are matched to `dims`, the dimensions of a source. The `leading` and `trailing` positions are
-    the first and last coordinates, and `LAST` skips them.
+    The value has no column, one, or two for a real and an imaginary part. `value` is a name or a position, `LAST` for
+    the last column that is not a coordinate, or None or False for no value.
+
+    `columns` lists the coordinates. Without it, they are the remaining columns except those at the `ignored` positions,
+    with those at `leading` first and those at `trailing` last. `LAST` passes over all three kinds. If there are columns
+    with the axis names `dims`, those are taken, in that order.
+
+    Raise FileCoordinateError, naming the table as `label`, if the choice is unclear or does not give `ndim`
+    coordinates.
     """
 
     def positions(wanted: Sequence[Any]) -> list[int]:

@@ -36,7 +36,10 @@ def _wanted_type(field: Any, reading: Reading) -> Any:
 
 
 def _decimal_keys(column: Any, name: str) -> Any:
-    """Return decimals as the numbers that label an axis, unless that would change one of them."""
+    """Convert an Arrow column of decimals to integers or floats, for use as the labels of an axis.
+
+    Raise FormatError, which cites the column `name`, if that would change one of them.
+    """
     with suppress(pa.ArrowInvalid):
         numbers = plain_values(column)
         if pc.cast(pc.cast(numbers, pa.string()), column.type).equals(column):

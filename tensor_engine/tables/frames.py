@@ -172,7 +172,10 @@ class _DaskSource(TableSource):
 
 
 def with_range_index(table: Any) -> Any:
-    """Add a named RangeIndex as a column. A table that was made from a frame has it only in its metadata."""
+    """Return an Arrow table with its named pandas RangeIndex, which is only in its metadata, added as a column.
+
+    The table is returned as it is if it has no such index, or if the index does not have one number for each row.
+    """
     index = PandasIndex.of(table.schema)
     if index.numbers is None or len(index.numbers) != len(table):
         return table
@@ -181,7 +184,11 @@ def with_range_index(table: Any) -> Any:
 
 
 def narrowed(table: Any, reading: Reading) -> Any:
-    """Return an in-memory table without the columns that are not read, so that those need not fit an Arrow type."""
+    """Return an in-memory table with only the columns that `reading` asks for, so that the others are never converted.
+
+    A structured array becomes a dict, and a list of dicts becomes a pandas frame. Only dicts and pandas and Polars
+    frames lose columns, and any other table is returned as it is.
+    """
     if isinstance(table, np.ndarray) and table.dtype.names:
         table = {name: table[name] for name in table.dtype.names}
     elif isinstance(table, list) and table and all(isinstance(row, Mapping) for row in table):

@@ -89,20 +89,25 @@ def is_series(names: Sequence[Any]) -> bool:
 
 
 def is_value(name: Any) -> bool:
-    """Return whether a column is named as values usually are."""
+    """Return whether a column's name has a word that is usual for a tensor's values, such as `count` or `weight`."""
     return bool((_VALUE_LIKE | {"imag"}).intersection(words_of(name)))
 
 
 def names_entries(names: Sequence[Any]) -> bool:
-    """Return whether a header starts with a coordinate or ends with a value, unlike the header of a dense matrix."""
+    """Return whether column names suggest a table with one tensor entry in each row, and not a dense matrix.
+
+    They do if the first is a usual name for a coordinate, such as `row`, or the last is one for a value, such as
+    `count`.
+    """
     return is_value(names[-1]) or _is_axis(names[0]) or bool({"dim", *INDEX_WORDS}.intersection(words_of(names[0])))
 
 
 def objection(names: Sequence[Any], has_axes: bool) -> tuple[str, dict[str, Any]] | None:
-    """Return why the last of `names` does not seem to be the value, and the options that the names suggest.
+    """Return a reason to doubt that the last of a table's column `names` holds the tensor's values, or None.
 
-    Return None if it may well be the value. `has_axes` says that the coordinates have been picked, and are not among
-    `names`.
+    The reason is text for an error message, such as that the name is that of a time. It comes with a dict of the likely
+    settings for `value_column` and perhaps `columns`. `has_axes` says that the coordinate columns have been picked, and
+    are not among `names`.
     """
     *others, last = names
     statistics = list(itertools.takewhile(lambda name: folded(name) in _STATISTICS, reversed(names)))[::-1]

@@ -109,9 +109,9 @@ def choose_columns(
 
 
 def from_start(column: Any, stored: Sequence[Any]) -> Any:
-    """Convert a negative position among the `stored` columns to a positive one, so that more columns can be added.
+    """Convert a negative position among the column names `stored` to the same position counted from the start.
 
-    Anything else is returned as it is.
+    It then stays valid if more columns are appended. Any other `column`, such as a name, is returned as it is.
     """
     is_position = isinstance(column, numbers.Integral) and column not in stored
     return int(column) + len(stored) if is_position and -len(stored) <= int(column) < 0 else column

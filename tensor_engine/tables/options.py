@@ -89,10 +89,11 @@ def _arrow_type(name: str, given: Any) -> Any:
 
 
 class Reading:
-    """A reading says which columns of a table the caller wants, and how. Names match the table's in any letter case.
+    """The caller's options for reading a table: the columns, their `types`, the time zone and the layout of text.
 
-    `roles` has the columns that the caller looks for. Unless `is_whole` is true, only those are read, and they must be
-    there. Each list in `alike` has columns that must get the same type.
+    `roles` maps each wanted column to its use, such as "number" or "time", which decides how its text is parsed. Unless
+    `is_whole` is true, only those columns are read, and they must exist. Each list in `alike` names columns that must
+    get the same type. Names match the table's in any letter case.
     """
 
     def __init__(
@@ -115,7 +116,10 @@ class Reading:
         self.roles, self.text, self.is_whole, self._alike = roles, text, is_whole, alike
 
     def type(self, name: str) -> Any:
-        """Return the Arrow type or the time format that was given for a column, or None."""
+        """Return the Arrow type or the time format that the caller gave in `types=` for a column, or None.
+
+        A type that was given for another column also counts, if the two must get the same type.
+        """
         given = (self.types.get(as_spelled(list(self.types), each)) for each in self._group(name))
         return next((kind for kind in given if kind is not None), None)
 
@@ -136,7 +140,7 @@ class Reading:
         return next((group for group in self._alike if as_spelled(group, name) in group), [name])
 
     def leader(self, name: str) -> str:
-        """Return the first of the columns that must get the same type as the column `name`."""
+        """Return the first of the group of columns that must share a type with `name`, or `name` if it has none."""
         return self._group(name)[0]
 
     def used(self, names: Sequence[str]) -> list[str]:

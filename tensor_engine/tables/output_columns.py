@@ -52,7 +52,11 @@ def record_batch(columns: Iterable[tuple[str, Any]]) -> Any:
 
 
 def entries_batch(dims: Sequence[str], names: Sequence[str], arrays: Sequence[Array]) -> Any:
-    """Make a record batch from `arrays`: the coordinates if there are `dims`, then the values for each of `names`."""
+    """Return an Arrow record batch of tensor entries, with a column for each of `dims` and then for each of `names`.
+
+    If there are `dims`, the first of `arrays` has a row of coordinates for each entry. The other arrays are the values
+    for `names`. A complex one gives two columns.
+    """
     columns = list(zip(dims, map(arrow.array, arrays[0].T), strict=True)) if dims else []
     for name, values in zip(names, arrays[bool(dims) :], strict=True):
         columns += columns_of(name, values)
@@ -77,15 +81,19 @@ def _portable_field(field: Any) -> Any:
 
 
 def portable_schema(schema: Any) -> Any:
-    """Return the schema to record in a Parquet file so that other libraries can read it.
+    """Return `schema` with the types that other libraries misread replaced, for recording in a Parquet file.
 
-    Parquet stores its types in the same way as those of `schema`.
+    For example, the codes of dictionaries are widened to 32 bits. The new types are stored just as the old ones are, so
+    the data need no conversion.
     """
     return pa.schema(map(_portable_field, schema), schema.metadata)
 
 
 def writable(table: Any) -> Any:
-    """Return the table with types that this version of pyarrow can write, and that match its `portable_schema`."""
+    """Return an Arrow table that the installed pyarrow can write to Parquet and read back.
+
+    Before pyarrow 26, fixed-size lists are converted to ordinary lists. Otherwise the table is unchanged.
+    """
     for place, field in enumerate(table.schema):
         if not _HAS_NULL_LISTS and "fixed_size_list" in str(field.type):
             field = _portable_field(field)

@@ -98,7 +98,7 @@ def read_footers(files: Sequence[File]) -> list[Footer]:
 
 
 def _need(footer: Footer, columns: Sequence[str]) -> MinMemory:
-    """Return the least memory that a task needs to read some columns of a file."""
+    """Return the least memory that a task needs to read `columns` from the Parquet file with this `footer`."""
     sizes = (size for path, size in footer.sizes.items() if path in columns or path.partition(".")[0] in columns)
     nbytes, groups = sum(min(_PAGE_BYTES, 2 * size) for size in sizes), len(footer.lengths)
     pages = MinMemory(nbytes, f"a page of each column of {footer.file}", "keep fewer columns")
@@ -185,7 +185,8 @@ def _where(files: Sequence[File], starts: Sequence[int], row: int) -> str:
 def _origin(footer: Footer, name: str) -> _Origin:
     """Return how to get the column `name` from the Parquet file with this footer, or None if the file lacks it.
 
-    The result is the name as the file spells it, or the range of values if the column is a pandas RangeIndex.
+    The result is the name as the file spells it, or the range of values if the column is a pandas RangeIndex. Raise
+    FormatError if several columns have the name, or if the range does not fit the file's rows.
     """
     stored = footer.schema.names
     if (count := stored.count(spelled := as_spelled(stored, name))) > 1:

@@ -30,7 +30,7 @@ class RowGroup:
     content: KeptBytes
 
     def take(self, is_needed_again: bool) -> Any:
-        """Return the bytes, and free their scratch space unless they are needed again."""
+        """Return this row group's Parquet bytes, and delete their scratch file unless `is_needed_again`."""
         content = self.content.read()
         if not is_needed_again:
             self.content.delete()
@@ -62,7 +62,11 @@ def _parquet_file(schema: Any, batches: list[Any]) -> Any:
 def encode_row_groups(
     schema: Any, group_bytes: int, max_held: int, task: Task, partition: Partition[Task, Any]
 ) -> list[RowGroup]:
-    """Encode the columns of `schema` in row groups of about `group_bytes`. Up to `max_held` bytes stay in memory."""
+    """Encode the record batches of `partition` as Parquet row groups, each from about `group_bytes` of data.
+
+    Only the columns of `schema` are kept. Up to `max_held` encoded bytes stay in memory, and the rest go to scratch
+    files.
+    """
     batches, releaser = filter(len, partition.read(task)), arrow.PageReleaser(task.memory)
     spiller = Spiller(task, Lifetime.TRANSIT, max_held=max_held)
     groups: list[RowGroup] = []

@@ -14,7 +14,10 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def partition_keys(file: File) -> dict[str, str | None]:
-    """Return the columns in the names of the folders that `file` was found in, as text or None for a null."""
+    """Return the column names and values in the Hive-style folder names above `file`, so `day=1/` gives {"day": "1"}.
+
+    The values are text, or None where the folder's name stands for a null.
+    """
     pairs = (folder.partition("=") for folder in file.folders)
     return {unquote(name): None if text == _NULL else unquote(text) for name, mark, text in pairs if name and mark}
 

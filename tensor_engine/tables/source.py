@@ -63,9 +63,10 @@ class TableSource(ABC):
 
     @abstractmethod
     def prepare(self, job: Job) -> tuple[Partitions, int]:
-        """Make the table readable by the tasks of `job`. Return a function that gives partitions, and the row count.
+        """Make the table readable, more than once, by the tasks of `job`. Return a function and the number of rows.
 
-        Rows that tasks could not read twice are first copied to memory or scratch space.
+        The function takes a number of rows, and divides the table into partitions of about that length where it can.
+        Rows that tasks could not reach or read twice are first copied to memory or scratch space.
         """
 
     @abstractmethod
@@ -75,7 +76,8 @@ class TableSource(ABC):
     def partitions(self, length: int) -> Iterator[RowPartition]:
         """Yield all rows in partitions of about `length` rows, without keeping a copy.
 
-        The partitions may refer to the caller's memory, or be readable only once.
+        The partitions may refer to the caller's memory, or be readable only once. A source that can be read only
+        through `prepare` raises NotImplementedError.
         """
         raise NotImplementedError
 
@@ -128,7 +130,10 @@ def without_views(schema: Any) -> Any:
 
 
 class FedSource(TableSource):
-    """This source has batches that only the driver can read. `read` is called once, with the size they should have."""
+    """A table that only the calling process can read, such as a stream, and whose rows are copied for tasks to use.
+
+    `read` is called once, with the wanted size of a batch, and returns the Arrow record batches.
+    """
 
     def __init__(self, schema: Any, read: Callable[[BatchRequest], Iterable[Any]]) -> None:
         self.schema, self._read = without_views(schema), read

@@ -25,9 +25,11 @@ def with_axes(t: TensorT, axes: Sequence[Axis]) -> TensorT:
 
 
 def _to_relocate(t: TensorT, numbering: Mapping[int, Array], shape: Sequence[int]) -> Node:
-    """Return the node of `t` from which to move its entries to the positions that `numbering` gives them in `shape`.
+    """Return the expression of `t` to use as the input when its entries are moved to new positions in `shape`.
 
-    If that adds positions, they need a single fill value, so the node has one. Otherwise its unstored cells may differ.
+    `numbering` maps some axes to the new position of each old one, which is negative if it is dropped. If some new
+    positions get no old one, they need a fill value, so the expression is the one with a single fill value. Otherwise
+    it is the lazy one, whose unstored cells may differ from each other.
     """
     is_full = all(np.count_nonzero(numbers >= 0) == shape[axis] for axis, numbers in numbering.items())
     return t._lazy if is_full else t._node
@@ -36,9 +38,10 @@ def _to_relocate(t: TensorT, numbering: Mapping[int, Array], shape: Sequence[int
 def aligned(
     tensors: Sequence[TensorT], shared: Mapping[str, Sequence[tuple[int, int]]], join: str | None
 ) -> list[TensorT]:
-    """Return the tensors with the same labels on the axes that they share.
+    """Return the tensors with their entries moved so that the axes which they share have the same labels.
 
-    `shared` maps the name of each such axis to pairs of a tensor's number and the number of its axis.
+    `shared` maps the name of each such axis to pairs of a tensor's number and the number of its axis. `join`, such as
+    "inner" or "outer", says which labels are kept where they differ.
     """
     axes, shapes = [list(t._axes) for t in tensors], [list(t.shape) for t in tensors]
     numberings: list[dict[int, Array]] = [{} for _ in tensors]
@@ -57,7 +60,10 @@ def aligned(
 
 
 def in_same_order(tensors: Sequence[TensorT]) -> list[TensorT]:
-    """Transpose each tensor that has named axes into the order of the first such tensor."""
+    """Return the tensors, with each one that has named axes transposed to the axis order of the first such tensor.
+
+    A tensor with another number of axes is left as it is. Raise ValueError if the names of the axes conflict.
+    """
     first = next((t for t in tensors if labels.has_names(t._axes)), None)
     result = []
     for t in tensors:
@@ -75,7 +81,10 @@ def in_same_order(tensors: Sequence[TensorT]) -> list[TensorT]:
 
 
 def with_empty_bins(tensors: Sequence[TensorT], axis: int) -> list[TensorT]:
-    """Insert empty tensors for the time bins that lie between tensors which are about to be concatenated."""
+    """Return the tensors to concatenate along `axis`, with empty ones inserted to fill the gaps in time between them.
+
+    This applies if the labels of the axis are time intervals, such as days, and some are missing between two tensors.
+    """
     first, result = tensors[0], list(tensors)
     between = labels.bins_between([t._axes[axis] for t in tensors], first.dims[axis], first._engine.memory)
     for number, table in reversed(between.items()):
@@ -87,7 +96,11 @@ def with_empty_bins(tensors: Sequence[TensorT], axis: int) -> list[TensorT]:
 
 
 def with_keys_in_labels(keys: Any, separator: str, axes: Sequence[Axis], sizes: Sequence[int], dim: str) -> list[Axis]:
-    """Return the axes with the separator and their key after each label. Without keys, the axes are numbered."""
+    """Return `axes`, one from each tensor to concatenate, with `separator` and that tensor's key added to every label.
+
+    If `keys` is None, the keys are 0, 1, 2 and so on. `sizes` has the lengths of the axes, and `dim` names them in
+    errors.
+    """
     if not isinstance(separator, str):
         raise TypeError(f"index_unique must be the text between a label and its key, such as '-'; got {separator!r}.")
     names = range(len(axes)) if keys is None else labels.to_index(keys, "keys").tolist()

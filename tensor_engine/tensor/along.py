@@ -18,9 +18,9 @@ from tensor_engine.tensor.backgrounds.operands import Operands
 
 
 class Operand(NamedTuple):
-    """The input of an operation on fibres, such as ranking: a node with a single fill value and the fibres' axes last.
+    """The input of an operation, such as ranking, that works on each slice (*fibre*) along a tensor's last axes.
 
-    The node has at least one other axis.
+    `node` is the tensor's expression. It has a single fill value, and at least one axis before those of the fibres.
     """
 
     node: Node
@@ -30,10 +30,11 @@ class Operand(NamedTuple):
 
 
 class Operation(NamedTuple):
-    """An operation on each fibre of a tensor, with the `shape` of one fibre's result and that result's `dtype`.
+    """An operation on each slice (*fibre*) along some axes of a tensor, with the `shape` and `dtype` of one result.
 
-    If the unstored cells of the result differ, `function` gives them as a node with as many axes as the entries.
-    `is_by_value` says that the operation orders each fibre by value, so that it can take a fill value for each fibre.
+    `function` applies it to all fibres. It returns the result's entries and, if its unstored cells differ from each
+    other, a node with as many axes that gives their values. `is_by_value` says that the operation orders each fibre by
+    value, so that it can take a different fill value for each fibre.
     """
 
     function: Callable[[Operand], Cells]
@@ -52,9 +53,10 @@ def _of_unstored(kernel: ValueKernel, fills: Any) -> Any:
 
 
 def by_value(operand: Operand, kernel: ValueKernel) -> Cells:
-    """Apply a computation that orders each fibre by value, such as a quantile, and return the result's `Cells`.
+    """Apply `kernel`, a computation such as a quantile, to each slice along the last axes of `operand`.
 
-    If each fibre has its own fill value, the result's unstored cells are what `kernel` gives for that value.
+    Return the result's entries. If each slice has its own fill value, they come with a formula for the unstored cells,
+    which are what `kernel` gives for a slice of only that value.
     """
     if (fills := operand.fills) is None:
         return Cells(AlongFibres([operand.node], kernel))
@@ -64,10 +66,11 @@ def by_value(operand: Operand, kernel: ValueKernel) -> Cells:
 
 
 def _settle(operation: Operation, depth: int, operands: Operands, cells: Cells) -> Cells:
-    """Apply an operation to the fibres on the last `depth` axes of `cells`, whose unstored cells may follow a formula.
+    """Apply `operation` to each slice along the last `depth` axes of the tensor `cells`, and return the result.
 
-    If the formula is constant in each fibre and the operation takes a fill value per fibre, it is given those.
-    Otherwise the cells that differ from one fill value are computed as entries.
+    The input's unstored cells may follow a formula. If that is constant in each slice and the operation accepts a fill
+    value for each slice, it is given those values. Otherwise the input is first rewritten with one fill value, and with
+    every cell that differs from it as an entry.
     """
     node, formula = cells = simplified(cells, operands)
     if formula is None:
@@ -84,7 +87,10 @@ def axes_last(ndim: int, axes: Sequence[int]) -> list[int]:
 
 
 def along_last(node: Node, axes: Sequence[int], operation: Operation, engine: Engine) -> Node:
-    """Apply an operation to the fibres on some axes. The result has the other axes first."""
+    """Apply `operation` to each slice of `node` that extends along `axes`, and return the lazy result.
+
+    The result has the other axes first, followed by those of one slice's result.
+    """
     node, count = transpose(node, axes_last(node.ndim, axes)), node.ndim - len(axes)
     shape = (*node.shape[:count], *operation.shape)
     node = node if count else reshape(node, (1, *node.shape))
@@ -96,5 +102,5 @@ def along_last(node: Node, axes: Sequence[int], operation: Operation, engine: En
 
 
 def along(node: Node, axis: int, operation: Operation, engine: Engine) -> Node:
-    """Apply an operation to the fibres on one axis, and keep the axes in their order."""
+    """Apply `operation` to each vector of `node` along `axis`, and return the lazy result with that axis in place."""
     return transpose(along_last(node, [axis], operation, engine), inverse(axes_last(node.ndim, [axis])))

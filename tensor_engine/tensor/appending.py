@@ -95,10 +95,10 @@ class Append(Update):
         return Change(node.space, self._axes, cleared, moves, entries, self._existing)
 
     def means_the_same(self, old: Manifest, new: Manifest, has_moved: bool) -> bool:
-        """Return whether entries that were placed for the stored version `old` can be appended to `new` as they are.
+        """Return whether this append, made for the stored version `old`, would still address the same cells in `new`.
 
-        They cannot if an axis has no labels, and stored positions have moved (`has_moved`) or another writer has grown
-        that axis too.
+        Labels always do. On an axis where the batch has none, positions do not if stored entries have moved
+        (`has_moved`), or if both this append and another writer extend that axis.
         """
         sizes = self._batch.shape if self._options.shape is None else checked_shape(self._options.shape)
         return not any(
@@ -108,7 +108,7 @@ class Append(Update):
         )
 
     def _advice(self) -> str:
-        """Return the advice for a batch that has a cell which is already stored."""
+        """Return the sentences of an error message that say what to do when an appended cell is already stored."""
         settle = 'say how to settle it, such as existing="sum" or "replace"'
         if self._options.existing or self._built == "error":
             return f"Leave it out, or {settle}."
@@ -139,7 +139,11 @@ class Append(Update):
 
 
 def check_are_positions(t: BaseTensor, coords: Any, values: Any) -> None:
-    """Raise if a table is appended to a labelled tensor, because its ids would be mistaken for positions."""
+    """Raise TypeError if `t` has labels and the arguments of `append` are a table, not arrays of positions and values.
+
+    They count as a table if `coords` is one, or if `values` is None or a column name. A table's ids would be mistaken
+    for positions.
+    """
     is_table = isinstance(coords, Mapping) or any(hasattr(coords, name) for name in ("columns", "__arrow_c_stream__"))
     if t.labels and (is_table or values is None or isinstance(values, str)):
         column = values if isinstance(values, str) else "value"
@@ -151,7 +155,11 @@ def check_are_positions(t: BaseTensor, coords: Any, values: Any) -> None:
 
 
 class CoordinateAppend(Append):
-    """An append of coordinates and values. `open_input` opens them for a key space, and is called at most once."""
+    """An update that appends entries, given as integer coordinates and values, to the stored tensor `t`.
+
+    `open_input` takes the `KeySpace` of the shape after the append and opens that input. It is called at most once.
+    `duplicates` is the rule that combines values for the same cell within the input.
+    """
 
     def __init__(
         self, t: BaseTensor, open_input: Callable[[KeySpace], Intake], duplicates: str | None, options: AppendOptions
@@ -261,9 +269,10 @@ class TensorAppend(Append):
         return checksum_of(super()._checksum(), self._key)
 
     def _batch_with_key(self, base: Snapshot) -> BaseTensor:
-        """Return the tensor to append, with the caller's ``key=`` as the annotation ``source`` of the axis it extends.
+        """Return the tensor to append, with the caller's ``key=``, if any, recorded along the axis that it extends.
 
-        Raise if the stored version `base` has that source already, unless something is being replaced.
+        The key goes in an annotation named ``source``. Raise ValueError if the stored version `base` has that key
+        already, unless ``replace=`` was given.
         """
         batch, along = self._given, self._along
         if self._key is None or along is None:

@@ -23,7 +23,10 @@ _FINER = 4
 
 
 class Packed(NamedTuple):
-    """Consecutive blocks whose checksums are right, and whose keys and values are still bit-packed."""
+    """The keys and values of consecutive stored blocks of entries, with their checksums verified but not yet decoded.
+
+    Both are still bit-packed, for compiled code that unpacks them as it goes.
+    """
 
     keys: Chunks
     values: Chunks
@@ -32,7 +35,11 @@ class Packed(NamedTuple):
 
 
 class Part(ABC):
-    """One or more consecutive entries of a block list. Its keys and key ranges mean something only if it is sorted."""
+    """A piece of a list of tensor entries, which holds one or more consecutive entries in memory or in files.
+
+    `first` and `last` are the keys of its end entries. They, and reading by key, mean something only if the list is
+    sorted.
+    """
 
     __slots__ = ()
     count: int
@@ -47,16 +54,19 @@ class Part(ABC):
         """
 
     def read_packed(self, low: int, high: int | None, room: int, ahead: int, buffer: Array) -> Iterator[Block | Packed]:
-        """Yield the entries with ``low <= key < high``, leaving stored blocks bit-packed where that is possible.
+        """Yield the entries with ``low <= key < high`` in blocks, which come undecoded, as `Packed`, where possible.
 
-        Reading may use `room` bytes, and `ahead` more for one request at a time. Stored bytes may be read into
-        `buffer`. The entries must have a key of one word and one real value.
+        Reading may use `room` bytes of memory, and `ahead` more for one read from storage at a time. Stored bytes may
+        be read into `buffer`. Each entry must have a key of at most 64 bits and one real value.
         """
         return self.read(low, high, room, ahead)
 
     @abstractmethod
     def first_keys(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
-        """Split a key range's entries into groups of at most `grain`, and yield each group's first key and size."""
+        """Split the entries with ``low <= key < high`` into groups, and yield each group's first key and size.
+
+        A group has at most `grain` entries. The first and the last may also include entries outside that range.
+        """
 
     @abstractmethod
     def find(self, keys: Array) -> Iterator[Block]:
@@ -97,7 +107,7 @@ class MemoryPart(Part):
 
 
 class _Request(NamedTuple):
-    """The chunks of consecutive blocks, on their way from storage."""
+    """Reads from storage that have been started for consecutive blocks of entries, from the block number `first` on."""
 
     first: int
     #: For each array and block, this holds the chunk's start in its file, its size and its checksum.
@@ -108,7 +118,10 @@ class _Request(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class StoredPart(Part):
-    """A small descriptor of a part in files. Its checksum covers the index, whose checksums cover the blocks."""
+    """A handle to consecutive entries that are stored in files, as compressed blocks and an index of those blocks.
+
+    The handle has the checksum of the index, and the index has the checksums of the blocks.
+    """
 
     storage: Storage
     name: str
@@ -148,7 +161,11 @@ class StoredPart(Part):
         return (index[:, 0], index[:, 1]) if words == 1 else (index[:, :words], index[:, words : 2 * words])
 
     def _places(self, index: Array) -> Array:
-        """Return the offset, size and checksum of every chunk in the part's `index`, with shape (arrays, blocks, 3)."""
+        """Return where the part's blocks lie in its files, according to its `index`.
+
+        The result has the shape (arrays, blocks, 3). It holds the offset, size and checksum of the compressed bytes of
+        each array (the keys or a column) in each block.
+        """
         facts = index.view(np.int64)[:, 2 * self.layout.schema.words :]
         places = np.empty((len(self.layout.chunk_files), len(index), 3), np.int64)
         places.T[0], places.T[1], places.T[2] = self.layout.starts(facts[:, ::2]), facts[:, ::2], facts[:, 1::2]
@@ -226,9 +243,10 @@ class StoredPart(Part):
     ) -> Iterator[Any]:
         """Read each (start, stop) range of block numbers in `spans`, and yield its entries, `step` blocks at a time.
 
-        `places` has the offset, size and checksum of every chunk. With a `buffer` to read into, a span that is all
-        bit-packed is yielded undecoded as `Packed`. Object storage fetches the next span in the background. With
-        `early`, that starts before the current span is decoded, and otherwise once its bytes are freed.
+        `places` has the file offset, size and checksum of each array of each block. If there is a `buffer` to read
+        into, a range whose blocks are all bit-packed is yielded undecoded, as one `Packed`. With `early`, the read of
+        the next range starts before the current one is decoded, and otherwise only after the current one's bytes are
+        freed.
         """
         requests = (self._request(start, places[:, start:stop], buffer) for start, stop in spans)
         following = next(requests, None)
@@ -362,7 +380,7 @@ class StoredPart(Part):
             self._verify_metadata(places[:, :, 1])
 
     def identity(self) -> tuple[int, ...]:
-        """Return a summary of the part's content, which tells it from the other parts of the same work."""
+        """Return the part's entry count, first and last key, block length and checksum, which identify its content."""
         return self.count, self.first, self.last, self.block_length, self.checksum
 
     def delete(self) -> None:

@@ -28,7 +28,7 @@ class Scan(ABC):
     @property
     @abstractmethod
     def count(self) -> int:
-        """Return an upper bound on the number of entries, or an estimate for a product.
+        """Return an upper bound on the number of entries, or only an estimate if they are a product of tensors.
 
         The result is zero only if there are no entries.
         """
@@ -51,22 +51,26 @@ class Scan(ABC):
 
     @abstractmethod
     def narrow(self, low: int, high: int | None) -> "Scan":
-        """Return a scan of the entries with ``low <= key < high``, which refers to no part outside that range."""
+        """Return a scan of only the entries with ``low <= key < high``. A `high` of None means no upper limit.
+
+        It holds no reference to stored pieces that lie wholly outside that range, so it is cheap to send to a task.
+        """
 
     @abstractmethod
     def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
-        """Cut the scan into stretches of about `grain` entries, and yield each one's first key and length in key order.
+        """Divide the entries into consecutive groups of about `grain`, and yield each group's first key and size.
 
-        For any key, the lengths of the stretches that start below it add up to at least the number of entries below it.
-        They exceed that number by at most about `grain`, plus whatever reading drops or combines.
+        The sizes are upper estimates. For any key, those of the groups that start below it add up to at least the
+        number of entries below it. The excess is at most about `grain`, plus the entries that reading drops or
+        combines.
         """
 
     @property
     @abstractmethod
     def free_grain(self) -> int:
-        """Return the fewest entries per piece into which the scan can be cut by reading only indexes and no block.
+        """Return the smallest group size for which `first_keys` can divide the scan without reading any entries.
 
-        That is the smallest `grain` for which `first_keys` is cheap.
+        For groups of at least that size, it needs only the indexes of the stored blocks.
         """
 
     def unwrapped(self) -> tuple["Scan", list[Transform]]:
@@ -104,7 +108,10 @@ class Wrapper(Scan):
 
 
 class Mapped(Wrapper):
-    """A scan whose blocks go through a transform, which may change columns or drop entries but keeps the keys."""
+    """A scan that yields the entries of `inner` after passing their blocks through ``transform(task, blocks)``.
+
+    The transform may change values or drop entries, but must not change keys. `schema` describes what it yields.
+    """
 
     def __init__(self, inner: Scan, transform: Transform, schema: Schema) -> None:
         self._inner, self._transform, self.schema = inner, transform, schema
@@ -130,9 +137,10 @@ class Mapped(Wrapper):
 
 @dataclass(frozen=True)
 class ScanReader:
-    """A callable that reads the blocks of `scan`, and serves as the `read` function of a partition.
+    """A callable that takes a task and yields the entries of `scan` in blocks.
 
-    Unlike a plain function, it lets a task get at the scan, to read its blocks without decoding them.
+    It is used in place of the method `scan.read`, so that a task can get at the scan itself and ask it for undecoded
+    blocks.
     """
 
     scan: Scan
@@ -166,9 +174,10 @@ def key_ranges(
 
 
 def cut(scan: Scan, size: int, floor: Callable[[int], int] | None = None) -> Iterator[Blocks]:
-    """Cut a scan into partitions of about `size` entries. `floor` keeps groups of keys whole, as in `key_ranges`.
+    """Cut a scan into consecutive key ranges of about `size` entries, and yield each as a partition for a task to read.
 
-    A partition may be half as long again, if that saves reading all keys twice.
+    `floor` maps a key to the first key of a group that must stay in one partition. A partition may have up to half as
+    many entries again, if that avoids reading the keys to find where to cut.
     """
     grain = scan.free_grain
     for low, high, count in key_ranges(scan, size, floor, grain if grain <= size // 2 else 0):

@@ -21,9 +21,10 @@ _BINS = 4  # The driver gets about this many first keys for each grain.
 
 
 def survey_length(count: int, loaded: int, threads: int) -> int:
-    """Return how many of a scan's `count` entries each task inspects when `threads` workers look for where to cut it.
+    """Return how many of a scan's `count` entries each task covers, when `threads` workers look for keys to cut it at.
 
-    It is many times the number that are `loaded` at once, so that indexes are enough to find where each task starts.
+    That is about an equal share, but at least eight times `loaded`, the number of entries that reading holds at once.
+    The start of each task's share can then be found from the indexes alone.
     """
     return max(1, count // min(threads, _MAX_SURVEYS), 8 * loaded)
 
@@ -48,7 +49,10 @@ def _itself(scan: Scan) -> Scan:
 
 
 class _Surveyed(Wrapper):
-    """A wrapper for a scan that has a cluster's workers, and not the driver, find the keys at which to cut it."""
+    """A scan with the same entries as `inner`, whose `first_keys` runs in tasks on a cluster's workers.
+
+    The coordinating process thus need not read the indexes and keys to find where to divide the work.
+    """
 
     def __init__(self, job: Job, inner: Scan) -> None:
         self._job, self._inner = job, inner
@@ -59,7 +63,11 @@ class _Surveyed(Wrapper):
 
     @property
     def read(self) -> Callable[[Task], Iterator[Block]]:  # type: ignore[override]
-        """Return the inner scan's own `read`. cloudpickle would bind a method of this class to the inner scan."""
+        """Return the wrapped scan's bound method `read`, which yields its entries.
+
+        This is a property because the wrapper is pickled as the wrapped scan, so a method of its own would be bound to
+        the wrong object on a worker.
+        """
         return self._inner.read
 
     def read_packed(self, task: Task) -> Iterator[Block | Packed]:
@@ -93,5 +101,9 @@ class _Surveyed(Wrapper):
 
 
 def surveyed(job: Job, scan: Scan) -> Scan:
-    """Return a scan of the same entries that, on a cluster, has the workers find where to cut it into key ranges."""
+    """Wrap a scan so that a cluster's workers, and not this process, read the keys at which to divide it among tasks.
+
+    The entries stay the same. If `job` does not run on a cluster, or `scan` is wrapped already, `scan` itself is
+    returned.
+    """
     return scan if not job.scheduler.min_read or isinstance(scan, _Surveyed) else _Surveyed(job, scan)

@@ -37,7 +37,11 @@ class Window(Wrapper):
     def __init__(
         self, inner: Scan, source: Box, target: Box, low: int = 0, high: int | None = None, gap: int = 0
     ) -> None:
-        """Limit the scan to the target's keys from `low` to `high`. Reading jumps over gaps of `gap` keys or more."""
+        """Make a scan that selects the cells `source` from `inner`, and gives them the keys of the cells `target`.
+
+        Only entries whose new key is at least `low` and below `high` are included. Reading skips stretches of `gap` or
+        more unselected keys. If `gap` is 0, it is chosen from the density of `inner`.
+        """
         self._source, self._target = source, target
         start, stop = target.rank(low), target.rank(high)
         self._gap = gap or (0 if source.is_stretch else skipped_keys(source.space, inner.count, inner.free_grain))
@@ -49,9 +53,10 @@ class Window(Wrapper):
 
     @property
     def count(self) -> int:
-        """Return an upper bound on the number of entries that have to be read, which decides how work is cut.
+        """Return an upper bound on the number of entries of the inner scan that have to be read.
 
-        The number of selected cells bounds that number only if nothing outside them is read.
+        It includes entries that are read and then dropped as not selected, because it is used to divide the work among
+        tasks.
         """
         if len(self._ranges) > 1:
             return min(self._inner.count, sum(high - low for low, high in self._ranges))
@@ -61,7 +66,10 @@ class Window(Wrapper):
         return self._target.key(self._source.rank(key))
 
     def _stretches(self) -> Iterable[tuple[int, Scan]]:
-        """Return a lower bound on the keys, and a scan, for each key range of the inner scan that has to be read."""
+        """Return a pair for each key range of the inner scan that has to be read, in key order.
+
+        A pair has a key that none in the range is below, and the inner scan narrowed to the range.
+        """
         if len(self._ranges) == 1:
             return [(0, self._inner)]
         return ((low, self._inner.narrow(low, high)) for low, high in self._ranges)

@@ -28,7 +28,7 @@ _PART_OVERHEAD = 600  # The Python objects of a part in memory take about this m
 
 @dataclass(frozen=True)
 class Target:
-    """Where and how a block list is written."""
+    """Says whether a list of entries that is written may stay in memory, where its files go, and their sizes."""
 
     #: This says how long the list is needed. It is None if the list must not stay in memory.
     lifetime: Lifetime | None
@@ -42,10 +42,10 @@ class Target:
     part_length: int = 2**62
 
     def identity(self) -> tuple[object, ...]:
-        """Return what identifies this target in the fingerprint of work that is kept for resuming.
+        """Return the settings that must be equal for a resumed run to reuse entries that were written with this target.
 
-        The lifetime and the store are left out. Kept work is never in memory, and it lies in its own folder or in the
-        store that it is for.
+        They leave out the lifetime, since results that are kept for resuming are never in memory. They also leave out
+        which store is written to, since such results lie in that very store.
         """
         return isinstance(self.place, Storage) or self.place, self.folder, self.block_length, self.part_length
 
@@ -60,9 +60,10 @@ def _block_length(reader: Task, schema: Schema) -> int:
 
 
 def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Target) -> BlockList:
-    """Write blocks as a list, in memory while `target` and the budget allow, and then in files.
+    """Write blocks of entries to memory or to files, and return a `BlockList` that reads them back.
 
-    The files get names that no other attempt uses. Blocks that stay in memory are not copied if they own their arrays.
+    They stay in memory while `target` and the memory budget allow, and the rest go to files with new, unique names. A
+    block that stays in memory is not copied if it owns its arrays.
     """
     length = target.block_length or _block_length(task, schema)
     parts: list[Part] = []
@@ -86,7 +87,10 @@ def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Targ
 
 
 class _WholeBlocks:
-    """Regroups batches into up to `maximum` blocks of `length` entries at a time. Only the last block is shorter."""
+    """Regroups a stream of entries, which come in `batches` of any size, into multiples of `length` entries.
+
+    Each call of `take` gives at most `maximum` times `length` entries. Only the end of the stream may be a remainder.
+    """
 
     def __init__(self, batches: Iterator[Block], schema: Schema, length: int, maximum: int) -> None:
         self._batches, self._schema, self.length, self._maximum = filter(len, batches), schema, length, maximum
@@ -104,9 +108,9 @@ class _WholeBlocks:
         return rest[:count] if self._rest else rest
 
     def take(self, blocks: int) -> Block:
-        """Return the entries of at most `blocks` blocks, which are valid until the next call. `has_more` must be true.
+        """Remove and return the next entries: a multiple of `length`, at most `blocks` times it, or all that remain.
 
-        Short batches are gathered in a buffer. Long ones are not copied, except for the blocks at their ends.
+        `has_more` must be true. The result may be a view of a buffer that the next call overwrites.
         """
         wanted, filled = min(blocks, self._maximum) * self.length, 0
         while filled < wanted and self.has_more():
@@ -129,7 +133,11 @@ class _WholeBlocks:
 
 
 def _write_part(task: Task, waiting: _WholeBlocks, files: PartLayout, target: Target) -> StoredPart:
-    """Write as many of the waiting blocks as fit in one part, and return the part. At least one must be waiting."""
+    """Take entries from `waiting`, write them with an index to a new set of files, and return the handle to those.
+
+    Writing stops when the entries end, or when the files reach the size that `target` and the task's memory allow. At
+    least one entry must be waiting.
+    """
     place = target.place or task.scratch
     storage = place.storage() if isinstance(place, ScratchDir) else place
     name = target.folder + uuid.uuid4().hex

@@ -83,7 +83,10 @@ class Flags(CellType):
 
 @dataclass(frozen=True)
 class Numbers(CellType):
-    """This type reads numbers that are written in any way that `te.read` accepts."""
+    """Reads a column of text as integers or floats, allowing for spellings such as decimal commas and exponents.
+
+    With `are_floats`, the column is read as floats even if all of its cells are integers.
+    """
 
     are_floats: bool = False
 
@@ -100,7 +103,10 @@ class Numbers(CellType):
 
 
 class PrintedNumbers(CellType):
-    """This type accepts numbers only if they print back exactly as typed, so that no id is changed and no two merge."""
+    """Reads a column of text as numbers only if each would be printed exactly as it is written.
+
+    A column of ids such as `007` therefore does not fit, so no id is changed and no two become equal.
+    """
 
     def check(self, cells: Any, layout: TextLayout, marks: dict[str, Any]) -> None:
         if (are_whole := matches(cells, r"^(0|-?[1-9]\d*)$")).all() and (whole := cast(cells, pa.int64())) is not None:
@@ -183,7 +189,10 @@ def _fits(cell: str, format: str) -> bool:
 
 
 def _formatted_times(cells: Any, formats: Sequence[str]) -> Array:
-    """Parse each cell with one of the formats. Stop at the first cell that fits none, which gets NaT."""
+    """Parse each text cell with one of the `strptime` formats, and return an array of NumPy times.
+
+    The first cell that fits no format gets NaT. Parsing stops there, so later cells may be NaT too.
+    """
     coded = pc.dictionary_encode(cells)
     distinct = np.array(coded.dictionary.to_pylist(), object)
     times, left = np.full(len(distinct), "NaT", "M8[us]"), np.arange(len(distinct))
@@ -209,15 +218,18 @@ class Times(CellType):
 
     @classmethod
     def of_format(cls, name: str, format: str) -> Self:
-        """Return the type for times in a given format, which is settled without looking at any cells."""
+        """Return a `Times` that parses the column `name` with a `strptime` format, and is ready to convert cells.
+
+        Its Arrow type is a timestamp in microseconds, in UTC if the format has a time zone.
+        """
         kind = pa.timestamp("us", "UTC" if "%z" in format.lower() else None)
         return cls(name, format=format, type=kind, orders=("day",))
 
     def _parse_with_formats(self, cells: Any, marks: dict[str, Any]) -> Array:
-        """Parse text as NumPy times, in the caller's format or else the common ones, or raise BrokenRow.
+        """Parse text cells as NumPy times, in the caller's format or else in common ones, or raise BrokenRow.
 
-        `marks` gets the first row that rules out reading the day first, or the month first, and the first that is
-        ambiguous.
+        Dates such as 03/04/2026 are tried both with the day first and with the month first. The dict `marks` gets the
+        first row that rules out each of those, and the first row for which both work but differ.
         """
         found = {}
         for order in self.orders:
@@ -293,7 +305,10 @@ class Times(CellType):
 
 
 def candidates(name: str, reading: Reading) -> list[CellType]:
-    """Return the types that a column may have, best first."""
+    """Return the types to try, best first, for parsing the text column `name`, given the caller's options `reading`.
+
+    The list is empty if the column must stay text.
+    """
     role, kind = reading.role(name), reading.type(name)
     if role == "text":
         return []

@@ -63,10 +63,11 @@ def _as_integers(strings: Any) -> Array | None:
 
 
 class Cells:
-    """This converts one column of one chunk to coordinates or values. Arrow may have parsed it as numbers already.
+    """Converts the text cells of one column, from some consecutive rows of a file, to coordinates or values.
 
-    `axis` is None for a column of values, and `name` is the column's name, if it has one. `marks` records features of
-    the text that affect the whole file. Each new mark is added with its first row.
+    `strings` is an Arrow array, which may hold numbers already. `axis` is None for a column of values, and `name` is
+    the column's name, if it has one. Features that decide how the whole column is read, such as a decimal comma, are
+    added to the dict `marks` with the first row that shows them.
     """
 
     def __init__(
@@ -153,7 +154,10 @@ class Cells:
         return None if self._has(".,eExX") else cast(self._written, pa.int64())
 
     def whole(self) -> Array:
-        """Return the cells as exact int64 or uint64, even if written as `3.0` or `1e3`. Raise for a fraction."""
+        """Return the cells as exact int64 or uint64, even if they are written as `3.0` or `1e3`.
+
+        Raise BrokenRow for a cell that is not a whole number or does not fit 64 bits.
+        """
         if (integers := self._digits()) is not None:
             return integers
         strings, numbers = self._floats()

@@ -62,7 +62,10 @@ def _numeric(cells: Sequence[str]) -> frozenset[int]:
 
 
 def _usual_numeric_columns(rows: Iterable[Sequence[str]]) -> tuple[frozenset[int], int]:
-    """Return the positions at which most rows have their numbers, and how many numbers those rows have in all."""
+    """Return the set of columns that typically hold the numbers in `rows` of text cells, and a count that supports it.
+
+    Rows are grouped by which of their cells are numbers. The group with the most numbers in all gives both results.
+    """
     weights = Counter[frozenset[int]]()
     for numeric in map(_numeric, rows):
         weights[numeric] += len(numeric)
@@ -70,7 +73,11 @@ def _usual_numeric_columns(rows: Iterable[Sequence[str]]) -> tuple[frozenset[int
 
 
 def _delimiter(lines: Sequence[Line], candidates: str) -> str:
-    """Return the delimiter that gives the most numbers in regular rows, or else the most cells."""
+    """Return the delimiter that splits `lines` into the most numbers that stand in the same columns from row to row.
+
+    If none gives any numbers, return the one that gives the last line the most cells. The characters of `candidates`
+    are tried, and so is a longer delimiter such as `::` if the last line has one.
+    """
 
     def merit(delimiter: str) -> tuple[int, int]:
         rows = [split(line.text, delimiter) for line in lines]
@@ -120,7 +127,11 @@ def _top(lines: Iterable[Line], options: TextOptions, max_comments: int | None =
 
 
 def sample_of(lines: Iterable[Line], options: TextOptions, delimiters: str) -> tuple[list[Line], list[Line], str]:
-    """Return the first lines with content, the comments above them, and the likeliest of the `delimiters`."""
+    """Return a sample of the first data and header lines of a text, the comments above them, and its delimiter.
+
+    The delimiter is the one that `options` or the file states, or else a guess that tries the characters of
+    `delimiters`.
+    """
     top = _top(lines, options)
     return top.lines, top.comments, top.delimiter or _delimiter(top.lines, delimiters)
 
@@ -304,7 +315,10 @@ def _starts_as_number(cell: str) -> bool:
 
 
 def _by_names(text: Text, options: TextOptions, top: _Top, delimiters: str, sought: Sought) -> TextLayout | None:
-    """Return the layout of a table from a header line that has some of `sought.names`, or None if no line has."""
+    """Return the layout of a table in text, taking as its header the line that best matches the names `sought.names`.
+
+    Return None if none of the first lines, `top`, has one of those names and can be a header.
+    """
     headers = _headers(top, options, delimiters, asked := set(map(folded, sought.names)))
     if not (best := max(headers, key=lambda each: each[0], default=None)):
         return None

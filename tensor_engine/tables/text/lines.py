@@ -149,7 +149,10 @@ class Text:
         return FormatError(f"{self.where(place)}: {problem}")
 
     def line_start(self, offset: int) -> int:
-        """Return the offset of the first line that begins at or after `offset`. The text must be seekable."""
+        """Return the first byte offset at or after `offset` that follows a line-end character, or else the file's size.
+
+        That may be between the two characters of a CRLF. The text must be seekable, and `offset` must be positive.
+        """
         for start, data in self.chunks(_STEP, offset - 1):
             if found := re.search(rb"[\r\n]", data):
                 return start + found.end()

@@ -80,7 +80,10 @@ class Parser:
         return self.text.need
 
     def primed(self) -> Self:
-        """Parse the first rows, so that each task's copy knows how numbers are written, and return the parser."""
+        """Parse the first few kilobytes of rows and discard them, and return this parser.
+
+        It thereby learns how numbers are written, such as with a decimal comma, before it is copied for each task.
+        """
         for offset, data in row_chunks(self.text, self.layout, 2**12, self.layout.start):
             self._parse(offset, data)
             break
@@ -241,7 +244,10 @@ class Parser:
         return (0, size) if self.bases is None else (self.bases[axis], self.bases[axis] + size - 1)
 
     def _outside(self, columns: Sequence[Array]) -> int | None:
-        """Record the extent of the indices, and return the first axis that has one out of range, or None."""
+        """Return the first axis on which the parsed `columns` have an index outside the allowed range, or None.
+
+        Also store the least and the greatest index of each axis in `extent`.
+        """
         axes = columns[: len(self.layout.axes)]
         self.extent = [int(axis.min()) for axis in axes], [int(axis.max()) for axis in axes]
         for axis, (least, greatest) in enumerate(zip(*self.extent, strict=True)):

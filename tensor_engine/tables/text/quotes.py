@@ -45,10 +45,11 @@ def _quoted_cell(delimiter: str, is_labelled: bool, is_complete: bool) -> re.Pat
 
 
 def hide_breaks(text: str, delimiter: str, is_labelled: bool = False, is_complete: bool = True) -> str:
-    """Replace the line breaks in quoted cells with the `HIDDEN` characters.
+    """Return `text` with the line breaks in quoted cells replaced by placeholders, so that each row is one line.
 
-    Unless `is_complete` is true, the last cell may still be open. `delimiter` has all the characters that may stand
-    next to a cell. `is_labelled` says that rows start with a label, which may look like a comment.
+    `HIDDEN` lists the placeholders. If `is_complete` is false, the text may end within a quoted cell. `delimiter` has
+    all the characters that may separate cells. `is_labelled` says that rows start with a label, which may look like a
+    comment.
     """
 
     def hidden(found: re.Match[str]) -> str:
@@ -71,7 +72,11 @@ def _end_of_rows(data: bytes, layout: TextLayout) -> int:
 def row_chunks(
     text: Text, layout: TextLayout, size: int, start: int, stop: int | None = None
 ) -> Iterator[tuple[int, bytes]]:
-    """Yield the offsets and bytes of whole rows, about `size` at a time, between the starts of two rows."""
+    """Yield the byte offset and the bytes of consecutive pieces of `text`, each of about `size` bytes and whole rows.
+
+    A row may span lines if a quoted cell does. `start` and `stop` are byte offsets at which rows begin, and a `stop` of
+    None means the end.
+    """
     if layout.is_line_by_line:
         yield from text.chunks(size, start, stop)
         return

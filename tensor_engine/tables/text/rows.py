@@ -96,7 +96,7 @@ def regular_columns(data: bytes, layout: TextLayout, has_floats: bool) -> dict[i
 
 
 def _trimmed(cells: Any) -> Any:
-    """Remove the padding, and make the empty cells null."""
+    """Return an Arrow array of strings with the blanks around each removed, and with empty strings made null."""
     if not (chars := characters(cells)).isascii() or any(char in chars for char in b" \t\x1a"):
         cells = pc.utf8_trim(cells, _PADDING)
     lengths = pc.binary_length(cells)
@@ -206,7 +206,7 @@ class TextRows:
             self._cells = _unquoted(self._cells, replacements)
 
     def cells(self, positions: int | Array) -> Any:
-        """Return the cells of the columns at one or more positions, row by row."""
+        """Return the text in the columns at `positions` as one flat Arrow array, one row after another."""
         return pc.take(self._cells, np.add.outer(self._starts, positions).ravel())
 
     def check_widths(self) -> None:

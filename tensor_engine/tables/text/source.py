@@ -55,7 +55,10 @@ class _TextFile:
         return content
 
     def cells(self, offset: int, data: bytes, names: Sequence[str]) -> list[Any]:
-        """Return some columns of a chunk as text, which is null in an empty cell."""
+        """Split the rows in `data`, which start at the byte `offset`, and return the columns `names` as Arrow strings.
+
+        An empty cell is null.
+        """
         sources, content = [self.columns[name] for name in names], self._decoded(offset, data)
         try:
             found = text_columns(content, self.layout, [each for each in sources if isinstance(each, int)] or [0])
@@ -127,7 +130,10 @@ def _where(stretches: Sequence[_Stretch], row: int) -> str:
 
 
 def _column_names(layout: TextLayout) -> list[str | None]:
-    """Name the columns as pandas does. One that is empty and has no name gets None."""
+    """Return the column names of a table in text, with `Unnamed: 3` and the like for empty names, as pandas gives them.
+
+    A column that has neither a name nor any content gets None.
+    """
     names = enumerate(layout.hints or layout.names)
     return [None if i in layout.blank and not layout.hints else str(name) or f"Unnamed: {i}" for i, name in names]
 

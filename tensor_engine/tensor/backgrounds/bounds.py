@@ -73,7 +73,7 @@ class Summary:
 
 
 def magnitudes(values: Array) -> Array:
-    """Return the magnitudes that are finite and not zero."""
+    """Return the absolute values of `values` as a flat array of floats, leaving out zeros, infinities and NaNs."""
     found = np.abs(values.astype(np.result_type(values.dtype, np.float64)))
     return found[(found > 0) & (found < np.inf)]
 

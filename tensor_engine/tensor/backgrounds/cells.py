@@ -35,7 +35,10 @@ class Cells(NamedTuple):
 
 
 def pattern_of(node: Node) -> Node:
-    """Return the earliest node that is known to store the same cells as `node`."""
+    """Return the earliest input of `node` that is known to have entries in exactly the same cells, or else `node`.
+
+    The search goes back through elementwise operations that change only the stored values.
+    """
     while isinstance(node, Elementwise):
         last, kinds = node.steps[-1], {step.kind for step in node.steps[:-1]}
         if last.kind is StepKind.STORED and (first := node.steps[last.arguments[0]]).kind is StepKind.ALIGNED:
@@ -48,9 +51,10 @@ def pattern_of(node: Node) -> Node:
 
 
 class LookedUp(NamedTuple):
-    """Marks a formula as an operand that is only evaluated at another operand's entries, and adds none of its own.
+    """Wraps an elementwise formula as an argument of `at_entries`, to be evaluated only where another has entries.
 
-    If the formula is a `Call`, its leaves must all be nodes.
+    It thus adds no entries to the result. If the formula is a function call, all of its tensor operands must be nodes,
+    and not dense arrays.
     """
 
     formula: Formula
@@ -61,11 +65,11 @@ def _moved_back(function: Bound, place: int, first: Array, *others: Array) -> Ar
 
 
 def at_entries(function: Callable[..., Any], arguments: Sequence[Any]) -> Node:
-    """Apply an elementwise function only at the cells that the first node among `arguments` stores.
+    """Apply an elementwise function only at the cells where the first tensor expression in `arguments` has entries.
 
-    Return a node with those entries and a fill value of zero. Any other nodes must have the same shape and store no
-    other cells. The remaining arguments are numbers, or formulas wrapped in `LookedUp`. The steps are those that
-    `map_stored` makes.
+    Return an expression (a `Node`) with those entries and a fill value of zero. Any other nodes must have the same
+    shape and no entries in other cells. The remaining arguments are numbers, or formulas wrapped in `LookedUp`, which
+    are evaluated at those cells.
     """
     fixed = {place: each for place, each in enumerate(arguments) if not isinstance(each, Node | LookedUp)}
     bound, steps = Bound(function, fixed), StepList()
@@ -110,7 +114,7 @@ def flags(node: Node) -> Node:
 
 
 def union(nodes: Sequence[Node], engine: Engine) -> Node:
-    """Return a node that stores each cell that any of `nodes` stores."""
+    """Return a boolean tensor expression with a True entry in each cell where any of `nodes` has an entry."""
     found = flags(nodes[0])
     for node in nodes[1:]:
         found = elementwise.apply(np.logical_or, [found, flags(node)], engine)
@@ -135,14 +139,14 @@ def cells_at(pattern: Node, cells: Cells) -> Node:
 
 
 def with_fill(node: Node, fill: np.generic) -> Node:
-    """Return a node's entries with another fill value. No step is added if the fill value is the same."""
+    """Return a tensor expression with the entries of `node`, and with `fill` as the value of all other cells."""
     if not node.max_entries:
         return Empty(node.shape, fill, node)
     return node if node.fill.tobytes() == fill.tobytes() else elementwise.with_fill(node, fill)
 
 
 def all_true(shape: Sequence[int], engine: Engine) -> Node:
-    """Return a node that stores every cell of a shape."""
+    """Return a boolean tensor expression of this `shape` that has a True entry in every cell."""
     return broadcast(as_node(np.ones(1, bool), engine), shape)
 
 

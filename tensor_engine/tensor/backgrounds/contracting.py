@@ -29,9 +29,10 @@ _MAX_SPREAD = 2**26  # Beyond this ratio of a factor's greatest to its typical v
 
 
 class Split(NamedTuple):
-    """A tensor written as the sum of a sparse node, `excess`, and of `products` of broadcast factors.
+    """A tensor written as a sum of the sparse tensor `excess`, whose fill value is zero, and of `products`.
 
-    The excess has a fill value of zero. The products are added in every cell, whether it is stored or not.
+    Each product multiplies smaller tensors that broadcast to the full shape, as an outer product does. The products are
+    added in every cell, whether `excess` has an entry there or not.
     """
 
     excess: Node
@@ -41,11 +42,14 @@ class Split(NamedTuple):
 
 
 def split(node: Node, operands: Operands, dtype: np.dtype[Any], *, is_streamed: bool, separates: bool = True) -> Split:
-    """Write a node as a sparse node of `dtype` plus a sum of products of broadcast factors, and return both parts.
+    """Rewrite a tensor whose unstored cells may not be zero as a sparse tensor with a fill value of zero plus products.
 
-    The products give the values of the unstored cells, and the sparse node has what the entries differ from them by. If
-    the unstored cells have no such form, or `separates` is False, the sparse node stores those that are not zero. That
-    raises BudgetError if they are too many, unless `is_streamed` says that the caller will not keep them.
+    Each product multiplies smaller tensors that broadcast, as an outer product does. Their sum gives the unstored
+    cells, and the sparse tensor has each entry minus that sum, both in `dtype`.
+
+    If no such products can be found and used accurately, or `separates` is False, there are none, and the sparse tensor
+    stores all the cells that are not zero. That raises BudgetError if they are too many, unless `is_streamed` says that
+    the caller will not keep them.
     """
     cells = simplified(cells_of([node], operands)[0], operands)
     if cells.background is None and cells.entries.fill == 0:
@@ -111,7 +115,7 @@ def _contracted_product(
 
 
 class _Adding:
-    """A wrapper of `out` that adds the values of a formula to each slab that is written to it."""
+    """Wraps the output array `out`, so that ``wrapper[box] = cells`` stores `cells` plus the formula `terms` there."""
 
     def __init__(self, out: Any, dtype: np.dtype[Any], terms: Formula, operands: Operands) -> None:
         self._out, self._terms, self._operands = out, terms, operands
