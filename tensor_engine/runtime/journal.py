@@ -59,7 +59,10 @@ class Work:
         return KeptDir(self.records.folder)
 
     def finish(self, results: Iterable[str]) -> None:
-        """Mark the work as finished, and remove all its files and records except those named in `results`."""
+        """Mark the work as finished, and delete from its folder every file and saved record that is not a result.
+
+        The results are the names in `results`, together with those given to earlier calls.
+        """
         self._results.update(results)
         self.is_repeated, folder = True, self.records.folder
         folder.delete_all(name for name in folder.children() if name.removesuffix(SUFFIX) not in self._results)
@@ -168,7 +171,11 @@ class Journal:
         return digest([name, self.count(name)])
 
     def _remove_outdated(self) -> None:
-        """Remove the folders of earlier attempts at this job, and those of dead processes untouched for 30 days."""
+        """Remove the folders of saved results that dead processes left, if superseded or untouched for 30 days.
+
+        A folder is superseded if its process had the same command line as this one or wrote to one of the same outputs,
+        and it holds no records about an output that this process has not opened.
+        """
         for run in self._dead_runs():
             with suppress(OSError):
                 names = set(os.listdir(run))
@@ -179,7 +186,11 @@ class Journal:
                     remove_owned(run)
 
     def close(self, is_clean: bool) -> None:
-        """Close the journal. If `is_clean`, its work is removed, and otherwise it is left for the next run."""
+        """Close the journal and release the lock on its folder of saved results.
+
+        If `is_clean`, the program has succeeded, so that folder is removed, as are the outdated ones of dead processes.
+        Otherwise it is left for the next run to resume from.
+        """
         global _finished
         with self._lock:
             if self._is_closed:

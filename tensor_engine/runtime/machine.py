@@ -79,8 +79,9 @@ def expect_temporaries(nbytes: int) -> None:
 def reuse_freed_memory(nbytes: int | None) -> None:
     """Make glibc keep freed blocks of up to `nbytes` for reuse. None restores the settings that the process began with.
 
-    glibc learns to do so by itself, unless MALLOC_TRIM_THRESHOLD_ is set, as dask does for its workers. Then every
-    temporary array is made of fresh pages, which doubles the time of a sort.
+    This acts only if the environment sets MALLOC_TRIM_THRESHOLD_, as dask does for its workers, and does not set
+    MALLOC_MMAP_THRESHOLD_. The first of these stops glibc from learning to keep such blocks by itself. Every temporary
+    array is then made of fresh pages, which doubles the time of a sort.
     """
     started_with = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
     if started_with.isdigit() and "MALLOC_MMAP_THRESHOLD_" not in os.environ and (mallopt := _libc("mallopt")):

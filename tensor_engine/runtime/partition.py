@@ -18,10 +18,11 @@ def _chained(read: Callable[[Any], Any], transform: Callable[[Any, Any], Any], l
 
 @dataclass(frozen=True)
 class Partition(Generic[Limit, Batch]):
-    """The entries that one task works through. A partition can be sent to a worker and read more than once.
+    """One task's share of the input, given as a function that reads it. It can be sent to a worker and read repeatedly.
 
-    `read` yields the entries in batches, and its argument limits their length. That argument is the Task if the batches
-    are blocks of keys, and a number of rows if they are the columns of a table.
+    `read` yields the data in batches, and its argument limits their length. If the batches are blocks of a tensor's
+    entries, that argument is the running Task, whose memory sets the limit. If they are the columns of a table, it is a
+    number of rows.
     """
 
     read: Callable[[Limit], Iterator[Batch]]
@@ -45,9 +46,10 @@ def _read_in_turn(partitions: Sequence[Partition[Limit, Batch]], limit: Limit) -
 
 
 def grouped(partitions: Iterable[Partition[Limit, Batch]], size: int) -> Iterator[Partition[Limit, Batch]]:
-    """Join neighbouring partitions into ones of at most `size` entries. A partition that is already larger stays whole.
+    """Join neighbouring partitions, each the input of one task, and yield ones of at most `size` entries.
 
-    Partitions with `inputs` are never joined, as a task holds all of its inputs at once.
+    A partition that is already larger stays whole. One that needs dask chunks (`inputs`) is never joined, as a task
+    holds all of those at once. The results have no `start` or `label`.
     """
     group: list[Partition[Limit, Batch]] = []
     count = 0

@@ -70,7 +70,11 @@ def _can_be_recorded(result: Any) -> bool:
 
 
 def is_intact(task: Task, file: Any) -> bool:
-    """Return whether the bytes of a part or a ScratchFile are all there and match their checksums."""
+    """Return whether all the bytes that `file` refers to are there and match their checksums.
+
+    `file` is any object with a `check_bytes` method, such as a ScratchFile. This raises Cancelled if the task's job has
+    stopped.
+    """
     task.checkpoint()
     try:
         file.check_bytes()
@@ -114,7 +118,10 @@ class Records:
         os.replace(self.folder.describe(pending), self.folder.describe(name + SUFFIX))
 
     def read(self, name: str) -> Iterator[tuple[Any, list[Any]]]:
-        """Yield each value of the record `name` with the files that it refers to, unless it is missing or damaged."""
+        """Yield each value saved under `name`, paired with a list of the objects within it that refer to files.
+
+        Nothing is yielded if the record is missing or damaged. The files that it refers to are not checked.
+        """
         with suppress(FileNotFoundError), open(self.folder.describe(name + SUFFIX), "rb") as stream:
             content, end = xxhash.xxh3_128(name.encode()), os.fstat(stream.fileno()).st_size - _DIGEST_BYTES
             for start in range(0, end, _STEP):
@@ -135,9 +142,10 @@ class Records:
 
 @dataclass(frozen=True)
 class Recorded:
-    """A wrapper for a task's function, which saves the result as the record `name` so that a later run can reuse it.
+    """A wrapper for a task's function, which saves the result in `records` under `name` for a later run to reuse.
 
-    If that record exists and its files are intact, its result is returned and the function is not called.
+    If such a result is already saved and its files are intact, it is returned and the function is not called. A result
+    is not saved if it cannot be pickled, or refers to files that cannot be checked for damage.
     """
 
     function: Callable[[Task, Any], Any]

@@ -17,9 +17,10 @@ _PUBLISHED, _PARTIAL = "published", "partial"
 
 
 def _stamp(file: File) -> str | None:
-    """Return a hash of the metadata of a file, or of all the files in a folder, or None if there is none.
+    """Return a hash of the metadata of a file, or of all the files in a folder.
 
-    It leaves out names and times of change, so that it stays the same when the output is renamed into its place.
+    Return None if there are no files, or one has no metadata. For a local file the hash leaves out the name and the
+    ctime, so that it stays the same when the output is renamed into its place.
     """
     stamps: list[object]
     if not file.path:
@@ -46,7 +47,11 @@ class Output:
 
 @dataclass(frozen=True)
 class _OutputRecorder:
-    """A `Watcher` that records the hidden folders and the published files of an output, for later attempts to find."""
+    """An observer of the writing of one output file or folder, which saves what a rerun of the program needs to know.
+
+    It saves the paths of the hidden folders in which the output is drafted, so that a rerun can remove them. It also
+    saves a hash of the finished output's metadata, with the `fingerprint` of its content.
+    """
 
     records: Records
     fingerprint: str | None
@@ -66,9 +71,10 @@ class _OutputRecorder:
 
 
 def _fingerprints(work: Work, file: File) -> list[str | None]:
-    """Return the content fingerprints that earlier attempts recorded in `work` for the output now at `file`.
+    """Return the content fingerprints that earlier runs of the program saved in `work` for the output now at `file`.
 
-    The list is empty if no earlier attempt wrote that output, or if it has changed since.
+    The list is empty if no earlier attempt wrote that output, if it has changed since, or if this attempt has already
+    written it.
     """
     published = [] if work.is_repeated else work.records.load(_PUBLISHED, [])
     stamp = published and _stamp(file)
@@ -96,9 +102,12 @@ def is_unfinished_output(engine: Engine, file: File) -> bool:
 def kept_output(
     engine: Engine, location: Location, options: StorageOptions, overwrite: bool, content: Origin = NO_ORIGIN
 ) -> Iterator[Output]:
-    """Record the writing of a file or a folder during the block, so that a later attempt can skip or replace it.
+    """Track the writing of a file or folder during the block, so that a rerun after a crash can skip or replace it.
 
-    The Output that is yielded says whether an earlier attempt has already written the same `content`.
+    The Output that is yielded says whether `location` may be overwritten, and whether an earlier attempt of the program
+    has already written the same `content` there. This raises ConflictError if an earlier attempt wrote the file and
+    this one has read it as an input. Nothing is tracked if the engine does not resume, if `location` is not a path or
+    URL, or inside another such block.
     """
     if not engine._journal or watcher.get() or not isinstance(location, str | os.PathLike):
         yield Output(overwrite)

@@ -44,7 +44,10 @@ def _itself(value: Value) -> Value:
 
 
 class Scheduler(ABC):
-    """One job's connection to dask. The default methods suit tasks that run in the caller's process."""
+    """The interface through which one job submits its tasks to dask, be it in threads or on a cluster.
+
+    The default methods suit tasks that run in the caller's process.
+    """
 
     #: This is the engine's ledger if tasks run in this process, and otherwise None. Tasks in other processes see none
     #: of the caller's arrays, and all the data that they produce goes through scratch space.
@@ -62,7 +65,7 @@ class Scheduler(ABC):
         return threads
 
     def window(self, parallel: int) -> int:
-        """Return how many tasks to keep in flight, so that no thread waits for the driver."""
+        """Return how many tasks to keep submitted at once, so that none of the `parallel` threads is ever idle."""
         return parallel + 1
 
     @abstractmethod
@@ -73,20 +76,28 @@ class Scheduler(ABC):
         """Submit a graph of tasks that read the caller's dask collections, and return a future for each of `keys`."""
 
     def check_open(self) -> None:  # noqa: B027
-        """Raise if no task can finish any more."""
+        """Raise UsageError if the scheduler cannot run tasks, as when its dask Client has been closed."""
 
     def stop(self) -> None:  # noqa: B027
         """Drop the tasks that have not started, and wait for the others."""
 
     def share(self, value: Value, scratch: ScratchDir) -> Callable[[], Value]:
-        """Return a function through which tasks get a value that many of them need. Each process gets it only once."""
+        """Return a function that gives `value`, and is cheap to send with each of many tasks.
+
+        On a cluster, a large value is written to `scratch` once, and each worker process reads it from there and caches
+        it.
+        """
         return partial(_itself, value)
 
     def require_visible(self, storage: Storage, name: str, what: str) -> None:  # noqa: B027
         """Raise unless every task can read the file `name` in `storage`. `what` describes the file in the message."""
 
     def require_shared(self, place: Callable[[], Storage], what: str) -> None:  # noqa: B027
-        """Raise unless every task can reach the storage that `place` returns, which is about to be written."""
+        """Raise StorageError unless every task can see what is written to the storage that ``place()`` returns.
+
+        On a cluster this is tested with a small temporary file. Otherwise `place` is not even called. `what` describes
+        the storage in the message.
+        """
 
 
 class Synchronous(Scheduler):
@@ -322,7 +333,10 @@ class Cluster(Scheduler):
 
 
 def _active() -> Any:
-    """Return the scheduler that dask itself would use: a Client, "synchronous" or "threads"."""
+    """Return the scheduler to use according to dask's configuration: a Client, "synchronous" or "threads".
+
+    Any other configured scheduler gives "threads". Inside a task of a cluster, dask's default Client is ignored.
+    """
     configured = dask.config.get("scheduler", None)
     if is_client(configured):
         return configured

@@ -190,10 +190,13 @@ class _SentScratchDir(ScratchDir):
 
 
 class KeptDir(_SentScratchDir):
-    """The folder of work that is kept for the next process. Only the journal removes it."""
+    """A folder for a task's files that outlives the job, so that a rerun of the program can resume from them.
+
+    Closing it does nothing. Only the `Journal` that owns the folder removes it.
+    """
 
     def close(self) -> None:
         pass
 
     def identity(self) -> None:
-        """Add nothing to a fingerprint, as work is the same wherever it is kept."""
+        """Return None, so that the folder's path does not affect the hash by which a rerun recognises its work."""

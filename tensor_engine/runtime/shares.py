@@ -20,7 +20,7 @@ class Share(Fraction):
 
 
 class BudgetShare:
-    """Fractions of the whole memory budget."""
+    """Constants for the fractions of an engine's memory limit that go to tasks, to data held in memory and so on."""
 
     #: All running tasks together get this, in equal amounts.
     TASKS = Share(1, 2)
@@ -53,7 +53,7 @@ class BudgetShare:
 
 
 class TaskShare:
-    """Fractions of the working memory of one task."""
+    """Constants for the fractions of one task's working memory that each kind of buffer or data may take."""
 
     #: This is for the entries that are worked on at once, with their temporaries.
     BATCH = Share(1, 8)
@@ -101,7 +101,7 @@ class TaskShare:
 
 
 class DriverShare:
-    """Fractions of the whole memory budget, for work in the caller's thread."""
+    """Constants for the fractions of an engine's memory limit that work in the caller's thread may take."""
 
     #: This is for data in flight, such as a stretch of labels, a line of text or an array of indices.
     BLOCK = Share(1, 16)
@@ -136,7 +136,7 @@ class DriverShare:
 
 
 class RoomShare:
-    """Fractions of the part of the memory budget that is free at the moment."""
+    """Constants for the fractions of an engine's currently free memory that certain kinds of data may take."""
 
     #: This is for input that is parsed or coded once and then read again. Larger input goes to scratch from the start.
     INPUT = Share(1, 2)
@@ -147,7 +147,7 @@ class RoomShare:
 
 
 class MachineShare:
-    """Shares of the memory limit of a machine, a container or a dask worker."""
+    """Constants for how much of the memory of a machine, a container or a dask worker an engine's budget may take."""
 
     #: The default budget takes at most this much.
     DEFAULT_BUDGET = Share(2, 5)

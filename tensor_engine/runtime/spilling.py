@@ -56,9 +56,10 @@ class Spiller:
         self._task, self._lifetime, self._scratch, self._allowance = task, lifetime, scratch, max_held
 
     def keep(self, data: Any, edges: Array | None = None) -> KeptBytes:
-        """Keep a contiguous array or buffer in memory, without a copy, if there is room, or else write it to scratch.
+        """Keep a contiguous array or buffer in memory, uncopied, if there is room, or else write it to a scratch file.
 
-        `edges` are the rows at which its segments start and end.
+        Return an object from which the bytes can be read back. `edges` are row numbers, from 0 to the length, that cut
+        the data into segments which can be read separately.
         """
         rows = np.asarray(data if isinstance(data, np.ndarray) else memoryview(data))
         cells = rows.reshape(-1).view(np.uint8)
@@ -68,13 +69,17 @@ class Spiller:
         return self.spill(cells, edges)
 
     def hold(self, nbytes: int) -> Reservation | None:
-        """Return a reservation if `nbytes` may stay in memory, and otherwise None.
+        """Reserve `nbytes` of the memory budget for a result and return the reservation, or None if it must go to disk.
 
-        Use this and `spill` in place of `keep` for objects that take work to serialize.
+        The bytes count towards `max_held` either way. Use this and `spill` in place of `keep` for objects that take
+        work to serialize.
         """
         self._allowance -= nbytes
         return self._task.hold(nbytes, self._lifetime) if self._lifetime and self._allowance >= 0 else None
 
     def spill(self, data: Any, edges: Array | None = None) -> ScratchFile:
-        """Write a contiguous buffer to scratch space. `edges` are the bytes at which its segments start and end."""
+        """Write a contiguous buffer to a new scratch file, and return that file.
+
+        `edges` are byte offsets, from 0 to the length, that cut the data into segments which can be read separately.
+        """
         return ScratchFile.write(self._task, data, edges, self._scratch)

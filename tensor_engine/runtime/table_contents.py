@@ -59,9 +59,10 @@ def polars_content(value: Any) -> Any:
 
 
 def _objects(values: Any) -> Any:
-    """Return a checksum for an object array that holds only text, or else the array itself.
+    """Return a short stand-in with a checksum for an object array of text, or else the array itself.
 
-    Text goes through Arrow, which is much faster. Other objects do not, because Arrow would not tell 1 from 1.0.
+    The text may have missing values, if they are all None or all NaN. It is hashed through Arrow, which is much faster.
+    Other objects are not, because Arrow would not tell 1 from 1.0.
     """
     import pyarrow as pa
 

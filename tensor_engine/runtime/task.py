@@ -12,7 +12,11 @@ _BATCH = 2**17  # Larger batches fall out of the processor's caches, and save li
 
 
 def batch_length(memory: int, entry_bytes: int) -> int:
-    """Return how many entries a task with `memory` handles at once, if each takes `entry_bytes` with temporaries."""
+    """Return how many entries a task with `memory` bytes handles at once, if each takes `entry_bytes` in all.
+
+    That is as many as fit `TaskShare.BATCH` of the memory, but at least one, and no more than suit the processor's
+    caches.
+    """
     return max(1, min(_BATCH, TaskShare.BATCH.of(memory) // max(1, entry_bytes)))
 
 
@@ -22,9 +26,10 @@ class Cancelled(Exception):
 
 @dataclass
 class Task:
-    """The memory, scratch space, stop signal and counters of one running task.
+    """The working memory, scratch space, stop signal and counters of one running task.
 
-    On a cluster it has no ledger, so it can hold nothing in memory, and all its results go through scratch space.
+    `ledger` is the account of the engine's memory, in which the task can reserve room for results that outlive it. On a
+    cluster it is None, so such results are written to scratch space.
     """
 
     memory: int  # This is the working memory, in bytes.

@@ -37,7 +37,7 @@ class Watch:
             )
 
     def identity(self) -> None:
-        """Add nothing to a fingerprint, as no result depends on a watch."""
+        """Return None, so that a watch does not affect the hash by which a rerun recognises the same work."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Check the value, and pickle the watch so that the copy takes its own checksum.

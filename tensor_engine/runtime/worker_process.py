@@ -33,7 +33,7 @@ _operands: dict[tuple[str, str], tuple[Any, int]] = {}
 
 @dataclass(frozen=True)
 class WorkerSlot:
-    """Admits a job's tasks to a worker process, so that together they stay within the engine's budget."""
+    """A gate at which a job's tasks wait in a worker process until the engine's memory `budget` has room for them."""
 
     engine: str
     job: str
@@ -63,9 +63,10 @@ class WorkerSlot:
 
 
 def shared(job: str, storage: Storage, name: str, budget: int) -> Any:
-    """Return a value that the driver put in scratch space for all tasks, reading it only once in this process.
+    """Return the value that is pickled in the file `name` of `storage`, and cache it for this process's tasks of `job`.
 
-    It stays in memory until the job ends, or until other operands need the room.
+    It stays cached until the job ends, or until newer values need the room. The cache may take a fixed share of the
+    memory `budget`.
     """
     with _fetching:
         if (found := _operands.get((job, name))) is None:

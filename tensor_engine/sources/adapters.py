@@ -83,10 +83,13 @@ def stored_source(array: Any, attributes: Mapping[str, Any] | None = None) -> So
 
 
 def as_source(array: Any, decode: bool | None = None, *, for_table: bool = False) -> Source:
-    """Return a source for an array, which decodes it by the CF conventions unless `decode` is False.
+    """Wrap an array of any supported library as a Source, which reads it a chunk at a time.
 
-    A choice of True or False is final, and later calls on the source do not change it. Only True treats the fill value
-    of every zarr 2 array as a missing value, because most such arrays have a fill value of 0 that is meant as a number.
+    Unless `decode` is False, the values are decoded as the array's CF (netCDF) attributes say, for example by scaling
+    them and masking fill values. With None, the storage's own fill value in an unscaled zarr 2 array is left as a
+    number, because it is usually a 0 that is meant as one. With True it counts as missing. True and False are final:
+    passing the result to this function again does not change them.
+
     `for_table` allows missing values in types without NaN, which become a table's nulls.
     """
     source = stored_source(array)

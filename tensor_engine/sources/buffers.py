@@ -24,7 +24,10 @@ class Buffer:
         self._lent: weakref.ref[Array] | None = None
 
     def take(self, nbytes: int) -> Array:
-        """Return an array of `nbytes` bytes, in the previous one's memory if nothing refers to that any more."""
+        """Return an uninitialised array of `nbytes` bytes.
+
+        It reuses the memory of the previous array if that memory is large enough and nothing refers to it any more.
+        """
         if self._pages is None or len(self._pages) < nbytes or (self._lent and self._lent() is not None):
             # An eighth more is mapped for later, larger chunks. Those pages are not resident until they are used.
             self._pages = mmap.mmap(-1, nbytes + nbytes // 8, mmap.MAP_PRIVATE)

@@ -71,7 +71,10 @@ class DenseTensor:
 
     @property
     def offset(self) -> int:
-        """The number of stored bytes from the first cell of the opened tensor to the first cell of this view."""
+        """The number of stored bytes from the first cell of the opened tensor to the first cell of this view.
+
+        It starts again from 0 after a reshape that NumPy would copy.
+        """
         return self._offset
 
     @property

@@ -20,7 +20,10 @@ _TENSOR_ADVICE = "Pass array.copy(), or call persist() on the result before you 
 
 
 def copied_if_small(source: Source) -> Source:
-    """Return a source over a copy of a small NumPy array, which the caller cannot change, or else `source` itself."""
+    """Return a source over a private copy of the cells if they are a NumPy array or a mapped file of at most 1 MiB.
+
+    Any other source is returned as it is.
+    """
     if not isinstance(source, FlatSource) or source.array.nbytes > _COPIED_BYTES:
         return source
     copied = ArraySource(source.array.copy())
@@ -29,7 +32,7 @@ def copied_if_small(source: Source) -> Source:
 
 
 def _underlying(source: Source) -> Source:
-    """Return the source that a view reads."""
+    """Return the source beneath any number of views, such as slices, or `source` itself if it is not a view."""
     while isinstance(base := getattr(source, "base", None), Source):
         source = base
     return source
@@ -65,9 +68,11 @@ def _checksum(value: Any) -> str | None:
 
 
 def guarded_operand(source: Source) -> tuple[Source, list[Watch]]:
-    """Protect an operand of a lazy tensor against later changes by the caller, and return it with a list of watches.
+    """Protect an array that a lazy tensor will read later against changes that the caller makes meanwhile.
 
-    A small array is copied. A larger one that the caller can write to gets a Watch, which notices a change by checksum.
+    Return the source to read, and a list of at most one Watch, whose `check` raises if the array's checksum has
+    changed. A small NumPy array is copied. A larger one, in memory or mapped for writing, gets the Watch. Any other
+    source is returned unprotected.
     """
     if (copied := copied_if_small(source)) is not source or not _is_changeable(_underlying(source)):
         return copied, []
@@ -75,9 +80,10 @@ def guarded_operand(source: Source) -> tuple[Source, list[Watch]]:
 
 
 def stream_watches(values: Iterable[Any], what: str) -> list[Watch]:
-    """Return a list of one Watch, which raises if the caller changes `values` before a stream reads them.
+    """Take a checksum of `values` now, and return a list of one Watch, whose `check` raises if they have since changed.
 
-    The values are arrays, sources or columns, and `what` names them in the message. Without any, the list is empty.
+    The values are arrays, sources or columns that a stream will read later, and `what` names them in the message. If
+    there are no values, the list is empty.
     """
     held = list(values)
     return [Watch(partial(_checksum, held), what, STREAM_ADVICE)] if held else []

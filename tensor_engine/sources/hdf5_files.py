@@ -182,9 +182,11 @@ def _raw_files(dataset: Any, label: str) -> Iterator[str]:
 
 
 def linked_files(dataset: Any, label: str, is_local: bool, depth: int = 0) -> tuple[set[str], int]:
-    """Return the other files that hold a dataset's values, and the bytes of the largest chunk in its virtual sources.
+    """Return the paths of the files from which a virtual or externally stored HDF5 dataset takes its values.
 
-    This raises if a file is missing or cut short, because HDF5 would silently give fill values or zeros for it.
+    They come with the bytes of the largest chunk of any dataset that a virtual one draws on, or 0. This raises
+    FormatError if a file is missing or cut short, because HDF5 would silently give fill values or zeros for it. It also
+    raises if other files are needed and the dataset's own was not opened by a local path (`is_local`).
     """
     h5py = import_extra("h5py", "h5py")
     mappings = _mappings(dataset) if dataset.is_virtual else set()

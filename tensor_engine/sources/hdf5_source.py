@@ -153,9 +153,10 @@ def is_netcdf(dataset: Any) -> bool:
 
 
 def of_dataset(dataset: Any, file: File | None = None, *, as_netcdf: bool = False) -> Source:
-    """Return a source for an h5py dataset, with its CF attributes and the names of its dimensions.
+    """Return a source for an h5py dataset, with its CF (netCDF) attributes and the names of its dimensions.
 
-    With `as_netcdf`, it also gets the shape and the default fill value that netCDF would give it.
+    `file` is the dataset's file if the engine opened it. With `as_netcdf`, the source also gets netCDF's default fill
+    value, and is padded to the full length of each unlimited dimension.
     """
     if dataset.shape is None:
         return Hdf5Source(dataset, file)

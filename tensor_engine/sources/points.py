@@ -55,10 +55,11 @@ class Selection:
         return self
 
     def inner_points(self, coords: Any, cells: range) -> Sequence[Array]:
-        """Convert points of this selection into points of `inner`, the selection whose chunks are actually read.
+        """Convert points of this selection into points of `inner`, the selection on the array that is actually read.
 
-        `coords` and the result have an array for each axis. Each point stands for `spread` points there, and `cells`
-        says which of them are wanted. Without a view in between, the coordinates stay as they are.
+        `coords` and the result have an array for each axis. For most sources the two are the same, and `coords` is
+        returned. In a view whose cells are looked up one by one in another array, each point expands to `spread` points
+        of that array, and `cells` is the range of those that is wanted.
         """
         return coords
 
@@ -78,9 +79,10 @@ class Selection:
         return index, tuple(self.source.grid[axis].span(i) for axis, i in zip(self.others, index, strict=True))
 
     def working_bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
-        """Return the memory needed to group `count` sorted points, with keys from `low` to `high`, by their chunks.
+        """Return the bytes of memory needed to group `count` sorted points by the chunks that they lie in.
 
-        The keys themselves and the values that are read are not counted.
+        `low` and `high` bound the points' row-major positions. The points themselves and the values that are read are
+        not counted.
         """
         if self.space.words == 1 and count and self.space.cells:
             rows = ((high or self.space.cells) - low) // self.space.shape[-1] + 2
@@ -102,10 +104,11 @@ class Selection:
         )
 
     def slab_bytes(self, batch: int) -> float:
-        """Return the memory needed to cache all the chunks that sorted points, `batch` at a time, may come back to.
+        """Return the bytes needed to cache enough chunks that looking up sorted points reads none of them twice.
 
-        It is infinite if caching is of no use: for a view whose cells are looked up one by one in another array, or if
-        a batch could have too few points for each chunk that it visits.
+        `batch` is the number of points looked up at once. The result is infinite if caching is of no use: for a view
+        whose cells are looked up one by one in another array, or if a batch could have too few points for each chunk
+        that it visits.
         """
         first, rest = self.chunkings[: self.slab_axes], self.chunkings[self.slab_axes :]
         chunks = math.prod(chunking.count for chunking in rest) * self.tile_space.cells
@@ -147,10 +150,10 @@ def _flat_from(out: Array, target: Array, dtype: np.dtype[Any]) -> Array:
 
 
 class Picker:
-    """Reads the values of a selection at points, for one task.
+    """Reads a chunked array's values at given points, for one task. `selection` has the array and the indexed axes.
 
-    It keeps the latest chunk in memory, or with `keep_slab` all the chunks that sorted points may still come back to (a
-    *slab*).
+    It keeps the latest chunk in memory. With `keep_slab`, it keeps all the chunks that later points may come back to if
+    they arrive in sorted order.
     """
 
     def __init__(self, selection: Selection, read: ChunkReader, task: Task | None, keep_slab: bool = False) -> None:
@@ -163,11 +166,17 @@ class Picker:
         self._source_order = np.argsort(self._selection.axes + self._selection.others).tolist()
 
     def rows(self, keys: Array) -> Array:
-        """Return the decoded row of values at each of the points that `keys` give, in their order."""
+        """Return the decoded values at the points `keys`, which are row-major positions on the indexed axes.
+
+        The result has one axis for the points, in their order, followed by the axes that the points do not index.
+        """
         return self._outer.source.finish(self.cells(keys))
 
     def cells(self, keys: Array) -> Array:
-        """Return the row of stored cells at each of the points that `keys` give, without decoding them."""
+        """Return the stored, undecoded values at the points `keys`, which are row-major positions on the indexed axes.
+
+        The result has one axis for the points, in their order, followed by the axes that the points do not index.
+        """
         selection = self._selection
         out = np.empty((len(keys), *selection.row_shape), selection.source.stored_dtype)
         if out.nbytes:
@@ -176,10 +185,11 @@ class Picker:
         return out
 
     def tiles(self, keys: Array, number: int) -> Array:
-        """Return the undecoded cells at the points `keys`, from just one chunk along the axes that they do not index.
+        """Return the undecoded cells at some points, within one chunk's extent on the axes that they do not index.
 
-        `number` counts those chunks in row-major order. The keys are points of the selection's `inner`, and each
-        point's cells are padded to the shape of the largest chunk on those axes.
+        `number` picks that extent, counting the chunks on those axes in row-major order. `keys` are the points'
+        row-major positions in the array that is actually read, which is that of ``selection.inner``. Each point's cells
+        are padded with zeros to the shape of the largest such extent.
         """
         selection = self._selection
         out = np.zeros((len(keys), *selection.tile_shape), selection.source.stored_dtype)
@@ -211,7 +221,8 @@ class Picker:
     def _segments(self, keys: Array) -> Array:
         """Return the position in `keys` at which each segment starts, followed by the number of keys.
 
-        A segment is a series of consecutive points that lie in one chunk and differ only on their last axis.
+        A segment is a series of consecutive points that lie in one chunk and differ only on their last axis. If a key
+        takes several words, each point is a segment of its own.
         """
         if keys.ndim > 1:
             return np.arange(len(keys) + 1)

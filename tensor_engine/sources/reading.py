@@ -20,7 +20,10 @@ _TRACED_PASSES = 8  # Tracing takes several times the memory of the values, so a
 
 
 def read_all(source: Source) -> Array:
-    """Read all the values of a source into a new C-ordered array. Each chunk is read once."""
+    """Read all the values of a source into a new C-ordered array.
+
+    Each chunk is read once, except under a large view whose cells are looked up one by one, which takes several passes.
+    """
     out = np.empty(source.shape, source.dtype)
     if out.size and isinstance(source, Remapped):
         _read_traced(source, out)
@@ -35,12 +38,12 @@ def read_all(source: Source) -> Array:
 
 
 def is_at_hand(data: object) -> bool:
-    """Return whether `data` is a source whose values are an array in memory, so that `all_values` copies nothing."""
+    """Return whether `data` is a source over an array in memory that needs no decoding, and so no copy."""
     return isinstance(data, ArraySource) and data.is_finished
 
 
 def all_values(source: Source) -> Array:
-    """Return all the values of a source: its own array if they are in memory already, and otherwise a new one."""
+    """Return a source's values: its own array if that is in memory and needs no decoding, or else a new one."""
     return source.array if isinstance(source, ArraySource) and source.is_finished else read_all(source)
 
 
@@ -75,7 +78,10 @@ class _LatestChunkCache(Source):
 
 @contextmanager
 def recalling(source: Source) -> Iterator[Source]:
-    """Yield a source with the same cells that caches its latest chunk, for one thread that reads many short slices."""
+    """Yield a source with the same cells that caches its latest chunk, for one thread that reads many short slices.
+
+    A NumPy array, a mapped file, or a view whose cells are looked up one by one is yielded as it is.
+    """
     if isinstance(source, FlatSource | Remapped):
         yield source
     else:
@@ -94,10 +100,10 @@ def read_rows(source: Source, axis: int, rows: Array) -> Array:
 
 
 def slabs(source: Source, nbytes: int) -> Iterator[Array]:
-    """Yield all the values in row-major order, as new flat arrays. Reading one takes `nbytes` plus the source's `need`.
+    """Yield all the values of a source in row-major order, as a series of new flat arrays (*slabs*).
 
-    Slabs end where chunks do. If a whole layer of chunks is larger than `nbytes`, its chunks are read again for each
-    slab that they reach into.
+    Reading one takes about `nbytes` of memory, plus what the source needs to read a chunk. A slab ends at the edge of a
+    chunk where it can. A chunk that reaches into several slabs is read again for each.
     """
     if source.verifier:
         source.verifier()

@@ -24,7 +24,11 @@ class RowReader:
         self.inputs = self._source.inputs
 
     def read(self, batch: int) -> Iterator[list[Array]]:
-        """Yield at most `batch` rows at a time, as a list with an array for each chunk that lies across those rows."""
+        """Yield the decoded rows, at most `batch` at a time, each batch as a list of arrays.
+
+        A matrix whose columns are split over several chunks gives an array for each of them, from left to right.
+        Otherwise the list has one array.
+        """
         source = self._source
         with ExitStack() as stack:
             readers = [(stack.enter_context(source.open()), rest) for rest in self._across]

@@ -50,7 +50,10 @@ def require_present(files: Iterable[StoredFile]) -> None:
 
 
 def stamps(files: Iterable[StoredFile]) -> list[Any]:
-    """Return the location and the stamp of each file, by which another process can tell whether it has changed."""
+    """Return the location of each file with metadata, such as its ETag, that changes whenever the file does.
+
+    This raises NotFingerprintable if a file has no such metadata.
+    """
     found = [(storage.describe(name), storage.stamp(name)) for storage, name in files]
     if unknown := [name for name, stamp in found if stamp is None]:
         raise NotFingerprintable(f"{unknown[0]}, which has no ETag")
@@ -58,7 +61,7 @@ def stamps(files: Iterable[StoredFile]) -> list[Any]:
 
 
 def require_visible(job: Job, files: Iterable[StoredFile]) -> None:
-    """Raise unless all workers can see the files. Only one file of each folder is checked."""
+    """Raise unless all workers can see the files. One file of each folder is checked, unless it is in memory."""
     for storage, name in {storage.describe(): (storage, name) for storage, name in files}.values():
         if storage.shareable:  # What is in memory is sent along with the tasks.
             job.require_visible(storage, name, "source")
@@ -133,12 +136,19 @@ class Source(ABC):
         return self.unpacker(cells) if self.unpacker else cells.astype(self.dtype, copy=False)
 
     def only(self, indices: Iterable[Index]) -> "Source":
-        """Return a source for a task that reads only these chunks. It may be cheaper to send, and may have `inputs`."""
+        """Return a source with the same cells, of which only the chunks at `indices` may be read.
+
+        It may be cheaper to send to a task. For a dask array, its `inputs` are the dask chunks that have to be computed
+        first.
+        """
         return self
 
     @property
     def inputs(self) -> Sequence[Chunk]:
-        """Return the dask chunks that must be computed before a task reads the chunks that were given to `only`."""
+        """Return the dask chunks that must be computed before this source is read, if it wraps a dask array.
+
+        They are those of the chunk indices that were given to `only` to make this source.
+        """
         return ()
 
     def for_job(self, job: Job) -> "Source":

@@ -95,7 +95,10 @@ class _Coding:
 
 
 def _coding(codecs: Any, dtype: np.dtype[Any], ndim: int) -> _Coding | None:
-    """Return the _Coding for a list of zarr 3 codecs, or None if one of them is not known here."""
+    """Return an object that decodes chunks stored with these zarr 3 codecs, or None if only zarr can decode them.
+
+    `codecs` are dictionaries as in zarr.json. Those handled here are transpose, bytes, blosc, zstd, gzip and crc32c.
+    """
     known = {
         "blosc": numcodecs.Blosc(),
         "zstd": numcodecs.Zstd(),
@@ -236,9 +239,10 @@ class ZarrSource(Source):
         yield from self.indices()
 
     def _listed(self, names: Iterable[str]) -> Iterator[Index]:
-        """Yield the indices of the chunks that are stored in the files `names`.
+        """Yield the indices of the chunks that are stored in the files `names`, a listing of the array's folder.
 
-        If the array has files that are not among them, one chunk of such a file comes last, and stands for them all.
+        If some chunk files were never written, the index of one chunk in one of them is yielded last. It stands for all
+        the unwritten chunks, which hold only the fill value.
         """
         per_file = [size // chunk for size, chunk in zip(self._array.shards or self._chunks, self._chunks, strict=True)]
         files = KeySpace(-(-chunking.count // count) for chunking, count in zip(self.grid, per_file, strict=True))

@@ -41,7 +41,10 @@ def _size(storage: ObjectStorage, key: str) -> int | None:
 
 
 def _read(storage: ObjectStorage, key: str, *span: int) -> bytes | None:
-    """Return the bytes of an object, or None if it is missing."""
+    """Return the bytes of an object, or None if it is missing. `span` is an optional start and length.
+
+    Without the right to list, a refused zarr metadata file counts as missing, and any other raises NoListingError.
+    """
     try:
         return storage.read(key, *span)
     except (FileNotFoundError, NoListingError) as error:

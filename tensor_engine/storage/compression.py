@@ -65,7 +65,11 @@ def _open_layer(layer: str, stream: Any, member: str) -> Any:
 
 
 def _pick_member(names: list[str], key: str | None, label: str) -> str:
-    """Return the member of an archive that `key` names, or else the only one that looks like a matrix."""
+    """Return the one of an archive's member `names` that `key` names, or without a key the likeliest to hold a matrix.
+
+    Matrix formats are preferred to tables, and those to other files. Hidden files, readmes and licences are ignored.
+    This raises FormatError, naming the archive as `label`, unless exactly one member fits.
+    """
     found = names = [name for name in names if not _IGNORED_MEMBERS.search(name)]
     if key is not None:
         found = [name for name in names if name == key] or [name for name in names if name.endswith(f"/{key}")]
@@ -94,7 +98,11 @@ class Content:
 
     @classmethod
     def of(cls, file: File, key: str | None = None) -> "Content":
-        """Detect how a file is compressed or archived, and return its content. `key` picks the member of an archive."""
+        """Detect how a file is compressed or archived, and return a Content that can open its decompressed bytes.
+
+        `key` picks the member of an archive. This raises FormatError if the bytes are in a known format that is not
+        text.
+        """
         with file.open() as raw:
             content = cls(file, raw.seek(0, os.SEEK_END))
         while True:

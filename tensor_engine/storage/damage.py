@@ -37,9 +37,10 @@ def _is_io_failure(error: BaseException | None) -> bool:
 
 @contextmanager
 def decoding(label: object) -> Iterator[None]:
-    """Turn whatever a library raises for an unreadable file into a FormatError that names it as `label`.
+    """Turn whatever a library raises in the block for an unreadable file into a FormatError that names it as `label`.
 
-    I/O failures and the engine's own errors pass through unchanged.
+    I/O failures, missing imports and the engine's own errors pass through unchanged. A failed obstore request becomes a
+    StorageError.
     """
     callers = sys.exception()
     try:

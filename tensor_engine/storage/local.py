@@ -118,7 +118,8 @@ class _LocalUpload(Upload):
 class LocalStorage(Storage):
     """Storage in a local folder.
 
-    Each read opens and closes its file, so any number of runs can be merged under a low limit on open files.
+    Each read opens and closes its file, so any number of files can be read side by side under a low limit on open
+    files.
     """
 
     def __init__(self, root: str, single_writer: bool = False) -> None:
@@ -283,5 +284,5 @@ class LocalStorage(Storage):
 
 @functools.lru_cache(64)
 def _restore(root: str, single_writer: bool) -> LocalStorage:
-    """Unpickle a LocalStorage. Every part that a task returns has a copy of its storage, so equal copies are shared."""
+    """Unpickle a LocalStorage, and return one shared object for equal arguments, as tasks send back many copies."""
     return LocalStorage(root, single_writer)

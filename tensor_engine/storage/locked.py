@@ -45,9 +45,10 @@ def remove_owned(folder: str) -> None:
 
 
 def remove_orphans(parent: str, form: str = "{}", remove: Callable[[str], None] = remove_owned) -> None:
-    """Remove the folders in `parent` that this user's killed processes left behind.
+    """Remove the locked folders in `parent` that this user's killed processes on this host left behind.
 
-    `form` is a regular expression for their names, with {} in the place of the `unique_name`.
+    `form` is a regular expression for their names, with {} in the place of what `unique_name` returned. `remove` is
+    called with the path of each whose lock is free. One that has no lock file is deleted once it is an hour old.
     """
     pattern = re.compile(form.format(re.escape(_prefix()) + "[0-9a-f]{32}"))
     with suppress(OSError):

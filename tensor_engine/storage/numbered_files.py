@@ -24,7 +24,8 @@ def _paths(folder: str, suffix: str) -> Iterator[str]:
 def _files_to_replace(suffix: str, file: File, overwrite: bool) -> list[File]:
     """Return the existing files that an output at `file` would replace, and raise ExistsError if it may not.
 
-    It may only with `overwrite`, and only if `file` is a regular file or a folder of numbered files ending in `suffix`.
+    Replacing needs `overwrite`, and `file` must be a regular file or a folder that holds only files named like
+    part-00000000 with `suffix`. If nothing is there, or an empty folder, the list is empty.
     """
     if file.is_file():
         found, is_ours = [file], not file.path or os.path.isfile(file.path)

@@ -40,10 +40,7 @@ def _requests() -> ThreadPoolExecutor:
 
 @functools.lru_cache(64)
 def _restore(pickled: bytes, *settings: Any) -> "ObjectStorage":
-    """Unpickle an ObjectStorage, and return the same object for equal arguments.
-
-    Every part that a task returns has a copy of its storage, so the copies are worth sharing.
-    """
+    """Unpickle an ObjectStorage, and return one shared object for equal arguments, as tasks send back many copies."""
     storage = ObjectStorage(connect(pickled), *settings)
     storage._pickled = pickled
     return storage
@@ -274,7 +271,11 @@ class ObjectStorage(Storage):
         )
 
     def prepare(self) -> None:
-        """Check with a probe that the server honours conditional puts. Some accept the condition and ignore it."""
+        """Raise StorageError unless the server can refuse to overwrite an existing key, which atomic commits need.
+
+        Some servers accept that condition and ignore it, so it is tested with a temporary object. The test is skipped
+        once it has passed, and with `single_writer`.
+        """
         for _ in range(0 if self._checked else 2):  # It is tried twice, as a vacuum may delete a probe.
             probe = PENDING_PREFIX + uuid.uuid4().hex
             self.put(probe, b"probe")

@@ -92,7 +92,11 @@ def _draft(path: str) -> Iterator[str]:
 
 
 def _keep_permissions(draft: str, path: str) -> None:
-    """Keep an output private if the one that it replaces was. Some file systems have no permissions to set."""
+    """Give the new output `draft` the permissions for group and others that the old one at `path` has.
+
+    If a file replaces a folder or the reverse, the new one is only made private if others could not read the old one.
+    Errors are ignored, as there may be no old output, and some file systems have no permissions to set.
+    """
     with suppress(OSError):
         old, own = os.stat(path).st_mode, stat.S_IMODE(os.stat(draft).st_mode) & ~_OTHERS
         if os.path.isdir(path) == os.path.isdir(draft):
@@ -139,9 +143,10 @@ def _send(path: str, file: File, overwrite: bool) -> None:
 
 
 def _upload(draft: str, file: File, old: list[File], overwrite: bool) -> None:
-    """Upload a draft to the URL `file`, and then delete the `old` files that it has not replaced.
+    """Upload the local file or folder `draft` to the URL `file`, and then delete the `old` files not replaced by it.
 
-    Object storage cannot rename, so a folder's files appear one by one. If that fails, the new ones are removed.
+    Object storage cannot rename, so a folder's files appear one by one. If that fails, those already sent are deleted,
+    even where they have replaced an old file.
     """
     targets = {draft: file}
     if os.path.isdir(draft):
@@ -212,7 +217,8 @@ def _check_replaces_folder(is_replaceable: Callable[[str], bool], file: File, ov
 def whole_folder(file: File, overwrite: bool, is_replaceable: Callable[[str], bool]) -> Iterator[str]:
     """Yield the path of an empty folder, which becomes the local `file` if the block ends without an error.
 
-    What is there already is replaced only with `overwrite`, and only if `is_replaceable` returns True for its path.
+    An empty folder at `file` is always replaced. Anything else is replaced only with `overwrite`, and only if
+    `is_replaceable` returns True for its path. Otherwise this raises ExistsError.
     """
     with published(file, overwrite, partial(_check_replaces_folder, is_replaceable)) as draft:
         os.mkdir(draft)

@@ -24,7 +24,11 @@ def is_in_memory(folder: str, mounts: str = "/proc/mounts") -> bool:
 
 
 def temporary_folder() -> str:
-    """Return dask's temporary directory, or a folder on a real disk if that directory is in RAM."""
+    """Return the temporary directory that dask is configured with, or else the system's.
+
+    If that is in RAM, return /var/tmp, ~/.cache or the home folder instead, provided that one is writable and on a
+    disk.
+    """
     preferred = str(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
     if is_in_memory(preferred):
         for folder in ("/var/tmp", os.path.expanduser("~/.cache"), os.path.expanduser("~")):

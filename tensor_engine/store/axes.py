@@ -22,7 +22,7 @@ WriteFile = Callable[[str, bytes], dict[str, Any]]
 
 @contextmanager
 def _reading(store: Store, version: int) -> Iterator[None]:
-    """Report a missing or damaged file as a vacuumed version, if vacuum has removed `version` in the meantime."""
+    """Turn a CorruptionError in the block into an error saying that vacuum has deleted `version`, if it has."""
     try:
         yield
     except CorruptionError:
@@ -114,10 +114,11 @@ def stored_tables(axes: Sequence[Axis]) -> Iterator[StoredTable]:
 
 
 def _kept_pieces(table: LabelTable, own: set[str]) -> list[dict[str, Any]]:
-    """Return the descriptions of the stored files that already hold the first rows of a label table.
+    """Return the descriptions of the stored files that already hold the first rows of `table`, and can be reused.
 
-    There are some only if `table` extends a table of this store. `own` has the tokens that identify those tables. Short
-    files at the end are left out, so that they are merged with the new rows and the files stay few.
+    There are some only if `table` begins with the rows of a stored table of labels or annotations whose `token` is in
+    `own`, and keeps that table's columns. Short files at the end are left out, so that they are merged with the new
+    rows and the files stay few.
     """
     if not (isinstance(table, ChainedTable) and table.members):
         return []
@@ -137,9 +138,10 @@ def _kept_pieces(table: LabelTable, own: set[str]) -> list[dict[str, Any]]:
 
 
 def _write_table(table: LabelTable | None, own: set[str], write: WriteFile, memory: int) -> dict[str, Any] | None:
-    """Store a table of labels or annotations through `write`, and return its description for the manifest.
+    """Store a table of labels or annotations through `write`, and return its entry for the store's manifest.
 
-    `own` has the tokens that identify the tables already in the store, whose files are reused.
+    `own` has the `token`, or unique name, of each table that is already in the store. The files of such a table are
+    reused if `table` is that table or extends it. A `table` of None gives None.
     """
     if table is None:
         return None
@@ -157,9 +159,10 @@ def _write_table(table: LabelTable | None, own: set[str], write: WriteFile, memo
 def write_axes(
     axes: Sequence[Axis], base: Sequence[Axis], write: WriteFile, memory: int
 ) -> list[dict[str, Any]] | None:
-    """Write the labels and annotations of `axes`, and return their description for the manifest.
+    """Write the labels and annotations of `axes` through `write`, and return each axis's entry for the manifest.
 
-    `base` holds the axes of the previous version, whose files are reused. Return None if there is nothing to describe.
+    `base` holds the axes of the store's previous version, whose files are reused where possible. If no axis has a name,
+    nothing is written and None is returned.
     """
     if not labels.has_names(axes):
         return None

@@ -18,7 +18,7 @@ from tensor_engine.sources.views.reshaping import axis_groups, refolded_chunking
 
 
 def _view_of(source: Source, view: Source) -> Source:
-    """Return a copy of `view` that decodes its cells as `source` does.
+    """Return a copy of `view`, a slice or rearrangement of `source`, that decodes its cells as `source` does.
 
     It also takes over the source's check for damaged bytes if it keeps all the cells. It has no axis names, as
     `DenseTensor` sets those.

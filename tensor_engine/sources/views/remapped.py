@@ -127,9 +127,10 @@ class Remapped(View):
 
 
 class TracedSelection(Selection):
-    """The indexing by points of a view whose cells are looked up one by one in its base, as after most reshapes.
+    """An indexing by points, on some axes, of a view whose cells are looked up one by one in a base array.
 
-    A point becomes one point of the base for each cell that it selects on the axes that the view has changed.
+    Most reshapes give such a view. A point selects all the cells on the view's other axes. Along an axis that is
+    unchanged from the base these are read together, and along any other each becomes a point of its own in the base.
     """
 
     def __init__(self, view: Remapped, axes: Index) -> None:

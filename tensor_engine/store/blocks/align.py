@@ -14,7 +14,10 @@ from tensor_engine.store.blocks.scan import Scan
 
 
 class Interleaved(Scan):
-    """A scan that reads several others in step. At most `depth` of them overlap at any key, if that is known."""
+    """A base class for scans (sequences of entries sorted by key) that read several other `scans` side by side.
+
+    `depth` is the most of those whose key ranges overlap at any one key, or 0 if that is not known.
+    """
 
     def __init__(self, schema: Schema, scans: Sequence[Scan], depth: int = 0) -> None:
         self.schema, self._scans = schema, scans
@@ -30,9 +33,9 @@ class Interleaved(Scan):
         return 2 * sum(heapq.nlargest(self._depth, (scan.memory for scan in self._scans)))
 
     def _grains(self) -> list[int]:
-        """Return, for each scan, the fewest entries per piece into which its indexes alone can cut it.
+        """Return, for each input scan, the shortest length of pieces into which it can be cut without being read.
 
-        A scan that reports zero gets the mean of the others.
+        That is its `free_grain`. A scan that reports zero gets the mean of those that do not.
         """
         grains = [scan.free_grain for scan in self._scans]
         mean = sum(grains) // max(1, len(grains) - grains.count(0))
@@ -50,10 +53,11 @@ class Interleaved(Scan):
 
 
 def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:
-    """Read scans in step, and yield their blocks for one key range of about `batch` entries at a time.
+    """Read several sequences of entries sorted by key (`scans`) side by side, and yield them one key range at a time.
 
-    Each block comes with the position of its scan, and the blocks are ordered by that position. Reading holds one
-    batch, and two blocks of each scan whose keys have begun and not ended.
+    A range has about `batch` entries. It is yielded as a list of pairs of a position in `scans` and a block of that
+    scan's entries, ordered by position. Reading holds one batch, and two blocks of each scan whose keys have begun and
+    not ended.
     """
     for blocks in rounds(task, scans, batch):
         yield from filter(None, (_slices(blocks, *span) for span in itertools.pairwise(_edges(blocks, batch))))
@@ -61,10 +65,11 @@ def aligned(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tupl
 
 
 def concatenated_ranges(blocks: list[tuple[int, Block]], batch: int) -> Iterator[tuple[Block, bool]]:
-    """Cut sorted blocks of several scans into key ranges of about `batch` entries, and yield each range's blocks.
+    """Cut sorted blocks of entries into key ranges of about `batch` entries, and yield each range's blocks in turn.
 
-    `blocks` has pairs of a scan's position and a block, ordered by position. The blocks of a range are concatenated
-    into a new block, unless they all come from one scan. Each is yielded with a flag that says whether it is new.
+    `blocks` pairs each block with the number of the input that it came from, and is ordered by that number. If a range
+    has entries of several inputs, they are concatenated, not merged, into a new block that is yielded with True.
+    Otherwise its slices of the given blocks are yielded, each with False.
     """
     joiners: list[Joiner] = []
     for starts, stops in itertools.pairwise(_edges(blocks, batch)):
@@ -77,10 +82,11 @@ def concatenated_ranges(blocks: list[tuple[int, Block]], batch: int) -> Iterator
 
 
 def rounds(task: Task, scans: Sequence[Scan], batch: int) -> Iterator[list[tuple[int, Block]]]:
-    """Read sorted scans side by side, and yield a list of all their blocks for one key range after another.
+    """Read several sequences of entries sorted by key (`scans`) side by side, and yield them one key range at a time.
 
-    A range is as long as the blocks in memory allow, and at least `batch` entries are read for it if that many are
-    left. Each block is paired with the position of its scan, and a list is ordered by that position.
+    Each range is a list of pairs of a position in `scans` and a block of that scan's entries, ordered by position. At
+    least `batch` more entries are read before each range, if that many are left. The range then extends as far as all
+    the scans have been read, so its length varies.
     """
     shared = replace(task, readers=task.readers * len(scans))
     readers = [scan.read(shared) for scan in scans]

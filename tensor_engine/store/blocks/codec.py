@@ -42,9 +42,11 @@ def is_zarr_type(dtype: np.dtype[Any]) -> bool:
 
 
 class _RowFormat(NamedTuple):
-    """The way in which an array's rows are split into numbers for bit-packing.
+    """The way in which an array is turned into sequences of plain numbers for bit-packing.
 
-    A row has `columns` times `repeats` numbers of type `own`. They are cast to `wide`, and each column is packed apart.
+    Each row is viewed as ``columns * repeats`` numbers of the type `own`, which are cast to `wide`, a type of at least
+    four bytes. Either each of the row's numbers goes to a sequence of its own (`columns`), or all go to one
+    (`repeats`).
     """
 
     own: np.dtype[Any]
@@ -65,7 +67,8 @@ def packed(array: Array, is_keys: bool, length: int, penalty: int = _STORE_PENAL
     """Compress an array by bit-packing, and return the encoded bytes of each `length` rows.
 
     With `is_keys`, the differences between rows are packed. `penalty` is the extra cost, in bits, of a number that is
-    too wide to be packed with its neighbours. A higher one gives larger chunks that are faster to read.
+    too wide to be packed with its neighbours. A higher one gives larger chunks that are faster to read. A type that
+    zarr 3 lacks is compressed with blosc instead.
     """
     if not is_zarr_type(array.dtype):
         return compressed(array, is_keys, length)
@@ -84,13 +87,17 @@ def packed(array: Array, is_keys: bool, length: int, penalty: int = _STORE_PENAL
 def compressed(array: Array, is_keys: bool, length: int) -> list[Chunk]:
     """Compress an array with blosc, and return the encoded bytes of each `length` rows.
 
-    Blosc is several times slower than bit-packing, but finds patterns that repeat.
+    With `is_keys`, the differences between rows are compressed. Blosc is several times slower than bit-packing, but
+    finds patterns that repeat.
     """
     return [_blosc_chunk(array[start : start + length], is_keys) for start in range(0, len(array), length)]
 
 
 def _blosc_chunk(array: Array, is_keys: bool) -> bytes:
-    """Compress an array, and pad it to whole words."""
+    """Return an array's bytes compressed with blosc, and padded with zeros to a multiple of eight bytes.
+
+    With `is_keys`, the differences between rows are compressed.
+    """
     width = array.itemsize if is_zarr_type(array.dtype) else 1
     if array.nbytes == 16 * len(array) and width == 8:  # A high word is mostly zeros, which have to lie side by side.
         width = 16
@@ -113,9 +120,10 @@ def checksums_of(chunks: list[Chunk]) -> list[int]:
 
 
 class Encoder:
-    """Encodes one array of a part, such as its keys.
+    """Compresses one column of a tensor's entries, such as the keys or the values, in blocks of `block_length` rows.
 
-    For a store it tries blosc at regular intervals, and uses it for as long as its chunks are smaller than packed ones.
+    Scratch data is bit-packed. With `is_for_store`, blosc is tried as well on one block at regular intervals, and is
+    used until the next trial if it gives clearly fewer bytes.
     """
 
     _PERIOD = 16  # Both encodings are tried once in this many blocks.
@@ -127,9 +135,9 @@ class Encoder:
         self._blocks = 0
 
     def __call__(self, array: Array) -> list[Chunk]:
-        """Compress the keys or values of a part's next blocks, and return the encoded bytes of each block.
+        """Compress the next rows of the column, and return the encoded bytes of each block of `block_length` rows.
 
-        Only the last block of a part may be short.
+        The number of rows must be a multiple of `block_length`, except in the last call.
         """
         is_keys, length = self._is_keys, self._length
         if not self._is_for_store:
@@ -155,7 +163,10 @@ class Encoder:
 
 
 class Chunks(NamedTuple):
-    """The encoded chunks of one array of consecutive blocks."""
+    """The compressed bytes of consecutive blocks of one column of entries, such as the keys or the values.
+
+    Each block's bytes are one *chunk*. They all lie in `data`, and `places` says where.
+    """
 
     data: bytes | memoryview
     #: Each row holds a chunk's start in `data`, its size and its checksum. The array is contiguous int64.
@@ -200,7 +211,11 @@ def frame_unpacker(size: int) -> int:
 
 
 def _unpack(chunks: Chunks, form: _RowFormat, array: Array) -> bool:
-    """Decode the bit-packed chunks into their rows of `array`, and return whether any blosc chunks are left to do."""
+    """Decode those of the compressed blocks `chunks` that are bit-packed into their rows of `array`.
+
+    Return whether any were skipped because they are compressed with blosc. `form` says how rows were split into
+    numbers.
+    """
     is_direct, shape = form.columns == 1 and form.own is form.wide, (form.columns, len(array) * form.repeats)
     columns = array.view(form.own).reshape(1, -1) if is_direct else np.empty(shape, form.wide)
     sizes = np.array([*columns.shape, chunks.block_length * form.repeats, columns.itemsize], np.int64)
@@ -236,10 +251,11 @@ def decode(chunks: Chunks, field: Field, is_keys: bool) -> Array:
 
 
 def look_in(chunk: bytes, length: int, dtype: np.dtype[Any], wanted: int, is_keys: bool) -> tuple[int, Any] | None:
-    """Look up one number in a bit-packed chunk of `length` real numbers, and return its position and the number.
+    """Look up one number among the `length` real numbers bit-packed in `chunk`, and return its position and the number.
 
-    With `is_keys`, `wanted` is a key to search for, and the position is -1 if it is absent. Otherwise `wanted` is a
-    position. The chunk is decoded only up to that place. Return None if all of it has to go through `decode`.
+    With `is_keys`, `wanted` is a number to search for in the sorted chunk, and the position is -1 if it is absent.
+    Otherwise `wanted` is a position. The chunk is decoded only up to that place. Return None if the bytes are not
+    validly bit-packed, in which case the caller has to use `decode`.
     """
     wide, room = unpacked_type(dtype), np.empty(3 * FRAME + 4, np.uint64)
     words, size = np.frombuffer(chunk, np.uint64, len(chunk) // 8), wide.itemsize

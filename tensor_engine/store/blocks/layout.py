@@ -19,7 +19,10 @@ _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
 def shard_footer(sizes: Array) -> bytes:
-    """Return the zarr shard index for consecutive chunks of these sizes. The chunk files of format 1 end with it."""
+    """Return the index that ends a zarr shard whose chunks have these sizes in bytes and lie one after the other.
+
+    The files of keys and values end with it in version 1 of the store's format.
+    """
     shard_index = np.stack([sizes.cumsum() - sizes, sizes], axis=1).astype("<u8").tobytes()
     return shard_index + checksum(shard_index).to_bytes(4, "little")
 
@@ -43,7 +46,10 @@ def _array(dtype: np.dtype[Any], shape: list[int], chunks: list[int], codec: dic
 
 
 def _sharded(field: Field, count: int, block_length: int) -> bytes:
-    """Return the zarr.json of a sharded array, which is how format 1 stores keys and values."""
+    """Return the zarr.json for `count` rows of `field`, kept as one shard with a blosc chunk per `block_length` rows.
+
+    Version 1 of the store's format keeps keys and values in this way.
+    """
     settings = {"cname": "lz4", "clevel": BLOSC_LEVEL, "shuffle": "shuffle", "blocksize": 0}
     compressor = {"name": "blosc", "configuration": {**settings, "typesize": field.dtype.itemsize}}
     sharding = {
@@ -58,7 +64,11 @@ def _sharded(field: Field, count: int, block_length: int) -> bytes:
 
 @dataclass(frozen=True)
 class PartLayout:
-    """The files of a part with a given schema and format. Each file name is a suffix to the name of the part."""
+    """The names and arrangement of the files that hold one *part*, which is a stretch of a tensor's entries.
+
+    `schema` gives the types of the entries, and `format` is the version of the store's format, or SCRATCH for a
+    temporary file. Each file name is a suffix to the name of the part.
+    """
 
     schema: Schema
     format: int = SCRATCH
@@ -68,7 +78,10 @@ class PartLayout:
 
     @cached_property
     def chunk_files(self) -> dict[int, str]:
-        """Return the file that holds each field's chunks, by the field's position. A field of zero bytes has none."""
+        """Return the suffix of the file that holds each column's compressed blocks, by the column's position.
+
+        The keys are column 0. In scratch space all columns share one file, and one that takes no bytes is left out.
+        """
         if self.format == SCRATCH:
             return {i: "" for i, field in enumerate(self.schema.fields) if field.nbytes}
         return {0: "/keys/c.0" + ".0" * (self.format == 1 and self.schema.words > 1), 1: "/values/c.0"}
@@ -79,14 +92,17 @@ class PartLayout:
 
     @property
     def index_width(self) -> int:
-        """Return how many 64-bit numbers a part's index holds for each block.
+        """Return how many 64-bit numbers the index of these files holds for each block of entries.
 
-        They are the block's first and last key, and then a size and a checksum for each array.
+        They are the block's first and last key, and then the compressed size and the checksum of each of its columns.
         """
         return 2 * self.schema.words + 2 * len(self.chunk_files)
 
     def starts(self, sizes: Array) -> Array:
-        """Return where each chunk starts in its file, given the sizes of the chunks with a row for each block."""
+        """Return the byte offset of each compressed column of each block within its file.
+
+        `sizes` has their sizes in bytes, with a row for each block, and the result has the same shape.
+        """
         return sizes.cumsum(axis=None if self.format == SCRATCH else 0).reshape(sizes.shape) - sizes
 
     @property
@@ -97,9 +113,10 @@ class PartLayout:
         return [*self.chunk_files.values(), self.index_file, *described]
 
     def metadata(self, count: int, block_length: int, nbytes: Sequence[int]) -> dict[str, bytes]:
-        """Return the zarr.json files of a store's part by name, which let other zarr readers open it.
+        """Return, by name, the zarr.json files that let other zarr readers open the files of `count` stored entries.
 
-        `nbytes` has the total size of the chunks of each array.
+        `block_length` is the number of entries in a block. `nbytes` has the compressed size of all the keys and that of
+        all the values.
         """
         blocks = -(-count // block_length)
         index_shape = [blocks, self.index_width]

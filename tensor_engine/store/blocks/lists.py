@@ -16,10 +16,11 @@ _PACKED_BYTES = 2**23  # Reading this much at once leaves little of a scan's tim
 
 
 class BlockList(Scan):
-    """A sequence of parts, or a key range of them. A list that is not sorted can only be read whole.
+    """A sequence of entries that is held as consecutive stretches (`parts`), each in memory or in files.
 
-    `ahead` is extra memory, in bytes, for reading the list in long requests. `room` is the memory for decoding several
-    blocks at once, and counts only if it exceeds the list's share of the task's memory for blocks.
+    Only the keys from `low` up to `high` are read. If the entries are not sorted by key, the list can only be read
+    whole. `ahead` is extra memory, in bytes, for reading in long requests. `room` is the memory for decoding several
+    blocks at once, and counts only if it is more than a task would allow by itself.
     """
 
     def __init__(
@@ -37,7 +38,7 @@ class BlockList(Scan):
 
     @cached_property
     def count(self) -> int:
-        """Return the number of entries, which is only an upper bound if the list was narrowed."""
+        """Return the number of entries, which is only an upper bound if the list is limited to a range of keys."""
         return sum(part.count for part in self.parts)
 
     @cached_property
