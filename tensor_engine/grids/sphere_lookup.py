@@ -10,9 +10,11 @@ from tensor_engine.grids.sphere import chord, unit_vectors
 
 
 class SphereLookup(Lookup):
-    """This looks up the latitudes and longitudes of a table's rows on a curvilinear grid or a mesh.
+    """A lookup that finds, for the latitude and longitude in each row of a table, the cells of a grid or mesh to read.
 
-    `names` has the two coordinates and `columns` the two columns, latitude first. `distance` is the tolerance in km.
+    With the `method` "linear" those are the cells around the point, and otherwise the nearest one. `names` has the
+    grid's two coordinates and `columns` the table's two columns, latitude first. `distance` is how far, in km, a point
+    may be from its cells.
     """
 
     def __init__(

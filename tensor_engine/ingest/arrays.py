@@ -131,7 +131,10 @@ def _vector(array: Array) -> Vector:
 
 
 def _sparse_reader(array: Any) -> ColumnReader:
-    """Return a reader of a sparse array in memory, in its own format, as converting the array would copy it."""
+    """Return a reader of the coordinates and values of the entries of a scipy or pydata sparse array in memory.
+
+    The array is read in the format that it has, as converting it would copy it.
+    """
     check_value_type(array.dtype)
     format, shape = getattr(array, "format", ""), array.shape
     if format in ("lil", "dok"):
@@ -194,9 +197,10 @@ def _backed_reader(matrix: Any) -> ColumnReader:
 
 
 def array_entries(array: Any, fill_value: Any) -> tuple[ColumnReader, tuple[int, ...], Any]:
-    """Return a reader of a dense or sparse array's entries, the array's shape, and its fill value.
+    """Return a reader of the coordinates and values of an array's entries, the array's shape, and its fill value.
 
-    If `fill_value` is None, it is the sparse array's own, or else 0.
+    The entries of a dense array are its cells that differ from `fill_value`, which is 0 if it is None. A sparse array
+    has its own fill value, and ValueError is raised if `fill_value` is another.
     """
     # Only `_meta` tells the type of a dask array's chunks without computing one.
     in_dask = is_instance(array, "dask.array", "Array") and is_sparse(array._meta)

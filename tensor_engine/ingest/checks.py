@@ -17,7 +17,10 @@ WIDTH_ADVICE = (
 
 
 def as_numbers(values: Any) -> Array:
-    """Convert a Python sequence to an array without rounding large integers."""
+    """Convert a Python sequence to an array, which holds objects if floats might round its large integers.
+
+    Raise CoordinateError if nested sequences differ in length.
+    """
     try:
         array = np.asarray(values)
     except ValueError:
@@ -85,10 +88,11 @@ def _columns(groups: Sequence[Array]) -> list[Array]:
 def signed_columns(
     ndim: int, groups: Sequence[Array], where: Callable[[int], str]
 ) -> Iterator[tuple[Array, Array, Array]]:
-    """Check coordinates that may be outside their axes, and raise only for those that are not whole numbers.
+    """Convert points to a column of int64 for each axis, without checking that they lie inside the axes.
 
-    For each axis, yield the column as it was given, the column as int64 clipped to that type's range, and a mask of the
-    missing values.
+    Each array in `groups` holds the coordinates on one or several axes. For each axis, yield the column as it was
+    given, the column clipped to int64, and a mask of its missing values. Raise CoordinateError if there are not `ndim`
+    columns, or for a value that is neither missing nor whole. `where` describes a row by its number, for the message.
     """
     _check_width(ndim, groups, where)
     for axis, column in enumerate(_columns(groups)):

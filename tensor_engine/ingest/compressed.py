@@ -48,7 +48,7 @@ def _from_blocks(height: int, width: int, columns: list[Array]) -> list[Array]:
 def block_matrix(
     shape: Sequence[int], block: Sequence[int], pointers: Vector, indices: Vector, data: Vector
 ) -> ColumnReader:
-    """Return a reader of the coordinates and values of a BSR matrix's entries. Its `data` has been flattened."""
+    """Return a reader of the coordinates and values of a BSR matrix's nonzero entries. `data` has been flattened."""
     levels: list[Level] = [Dense(shape[0] // block[0]), Sparse([indices], pointers), *map(Dense, block)]
     return LevelReader(levels, data, partial(_from_blocks, block[0], block[1]))
 
@@ -61,7 +61,7 @@ def _from_diagonals(shape: Sequence[int], columns: list[Array]) -> list[Array]:
 
 
 def diagonal_matrix(shape: Sequence[int], length: int, offsets: Vector, data: Vector) -> ColumnReader:
-    """Return a reader of the entries of a matrix in scipy's DIA format, which gives their coordinates and values.
+    """Return a reader of the coordinates and values of the nonzero entries of a matrix in scipy's DIA format.
 
     `offsets` says which diagonals are stored. `data` has been flattened, and has `length` items for each of them.
     """

@@ -25,10 +25,10 @@ def _items(vector: Vector, start: int, stop: int, batch: int) -> Iterator[list[A
 
 
 class CompressedScan(Scan):
-    """This scans a CSR matrix whose keys fit in 64 bits.
+    """A reader of the entries of a CSR matrix in a file, in row-major order. Its number of cells must fit in 64 bits.
 
     Row i has the entries from ``pointers[i]`` to ``pointers[i + 1]``. Within a row, a file may have its indices in any
-    order, and may repeat them. The aggregator combines repeated ones.
+    order, and may repeat them. `aggregator` combines the values of repeated ones.
     """
 
     def __init__(self, space: KeySpace, pointers: Array, indices: Vector, values: Vector, aggregator: Aggregator):
@@ -72,7 +72,10 @@ class CompressedScan(Scan):
             row = stop
 
     def _keys(self, start: int, indices: Array) -> Array:
-        """Return the keys for column indices that were read from the position `start` of the file onwards."""
+        """Return ``row * width + column`` for the CSR matrix's entries from number `start` on, given their columns.
+
+        Raise FileCoordinateError if one of those columns, `indices`, is outside the matrix.
+        """
         if not 0 <= int(indices.min()) <= int(indices.max()) < self._width:
             raise FileCoordinateError(
                 f"{self._indices.label} has indices from {indices.min()} to {indices.max()}, but its axis has "

@@ -54,10 +54,11 @@ def _rows(frame: Any, start: int, stop: int) -> Any:
 def _choose(
     frame: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
 ) -> tuple[list[Any], list[int]]:
-    """Choose a frame's coordinate and value columns. Return all names, and the chosen positions with the value's last.
+    """Choose the columns of a pandas or Arrow table that hold the coordinates, and the one that holds the values.
 
-    The names are those of the columns, followed by the levels of the index. Named levels are the first coordinates,
-    unless the other columns are enough.
+    Return the names of all columns and index levels, and the positions of the chosen ones among them, with that of
+    `value` last. Unless `columns` names the coordinates, they are the named index levels and then the other columns.
+    The levels are left out if there are `ndim` other columns and the axis names `dims` are not all found.
     """
     if hasattr(frame, "iloc"):
         stored = list(frame.columns)
@@ -155,9 +156,10 @@ def _read_source(names: Sequence[str], partition: "RowPartition", batch: int) ->
 
 
 class TableReader(ColumnReader):
-    """This reads the columns `names` of a `TableSource` as coordinates. With `has_values`, the last is the value.
+    """A reader that gives the columns `names` of a table as NumPy arrays, each with the coordinates on one axis.
 
-    If it is `resident`, the driver reads it and feeds it to a job, unless the tasks share the driver's memory.
+    With `has_values`, the last column holds the entries' values instead. `resident` says that only the calling process
+    can read the table, so that tasks in other processes have to be sent its rows.
     """
 
     def __init__(self, source: "TableSource", names: Sequence[str], has_values: bool, resident: bool = False) -> None:
@@ -175,7 +177,11 @@ class TableReader(ColumnReader):
 def query_reader(
     query: Any, columns: Sequence[Any] | None, value: Any, ndim: int, dims: Sequence[str] | None
 ) -> ColumnReader:
-    """Return a reader of a Polars LazyFrame. It has a single partition, of unknown length."""
+    """Return a reader that runs a Polars LazyFrame and gives the coordinates and values in its result, in batches.
+
+    `columns` names the coordinate columns and `value` the column of values, if there is one. The reader has a single
+    partition, of unknown length.
+    """
     from tensor_engine.tables.frames import frame_source
 
     source = frame_source(query)
@@ -212,9 +218,9 @@ def _read_partition(chunks: Sequence[Chunk], positions: Sequence[int], batch: in
 
 
 class DaskReader(ColumnReader):
-    """This reads dask collections side by side, partition by partition.
+    """A reader that gives the rows of dask arrays or frames as coordinates and values, a dask partition at a time.
 
-    `positions` are the columns to take of a frame.
+    The columns of all `collections` are put side by side. Of a frame, only the columns at `positions` are taken.
     """
 
     is_in_dask = True

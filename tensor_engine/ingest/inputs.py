@@ -34,7 +34,7 @@ _MAX_PLAIN_MAPPED_BYTES = 2**18
 
 @dataclass(frozen=True)
 class InputOptions:
-    """These options say how coordinates are read."""
+    """The options for reading a caller's coordinates: how many axes they index, and which columns of a table to use."""
 
     ndim: int
     #: This function opens a path, a URL or a zarr store as an array or a `ColumnReader`.
@@ -183,7 +183,10 @@ def _vector_reader(vectors: Sequence[Any], options: InputOptions) -> ColumnReade
 
 
 def _reader(coords: Any, options: InputOptions) -> ColumnReader | None:
-    """Return a reader of the coordinates, or None if `coords` has to be read as an iterable of blocks."""
+    """Return a reader that gives `coords`, which is a path, a table or arrays, as columns of coordinates.
+
+    Return None if `coords` is not one such input, and has to be iterated over for batches of points.
+    """
     if is_location(coords):
         coords = options.open_file(coords, options)
     if isinstance(coords, ColumnReader):
@@ -283,7 +286,8 @@ def _value_array(values: Any, options: InputOptions) -> Any:
 def _with_values(coords: ColumnReader | list[Array], values: Any) -> ColumnReader | list[Array] | None:
     """Return `coords`, a reader or a list of columns, with `values` added as the last column.
 
-    Return None if the two cannot be read side by side, because a length is unknown.
+    A single value is repeated for every row. Raise ValueError if the lengths differ. Return None if a length is
+    unknown, unless both are dask collections with matching partitions.
     """
     if values.ndim == 0:
         constant = partial(_with_constant, np.asarray(values))
@@ -313,9 +317,10 @@ def _value_block(options: InputOptions, block: Any) -> ColumnReader | list[Array
 
 
 def open_entries(coords: Any, values: Any, space: KeySpace, options: InputOptions) -> Intake:
-    """Return an `Intake`, which gives the points `coords` and their values to tasks as partitions of blocks.
+    """Return an `Intake`, from which a job reads the caller's points `coords` and their `values` in batches.
 
-    `values` is None, a column's name, a number, an array, or an iterable of arrays.
+    Each point is checked and encoded as an integer key of `space`. `values` is None, a column's name, a number, an
+    array, or an iterable of arrays.
     """
     options = replace(options, shape=space.shape, is_unbounded=isinstance(space, Margins) and space.mode != "refuse")
     if isinstance(values, str):
@@ -360,7 +365,11 @@ def _open_pair(options: InputOptions, pair: Any) -> ColumnReader | list[Array]:
 
 
 def open_blocks(blocks: Any, space: KeySpace, options: InputOptions) -> Intake:
-    """Return an `Intake`, which gives an iterable's pairs of coordinates and values to tasks as blocks."""
+    """Return an `Intake`, from which a job reads the entries in `blocks`, an iterable of (coords, values) pairs.
+
+    Each point is checked and encoded as an integer key of `space`. The first pair that has entries is drawn at once, to
+    find the type of the values.
+    """
     if not isinstance(blocks, Iterable) or is_array(blocks) or is_location(blocks):
         raise TypeError(f"blocks must be an iterable of (coords, values) pairs; got {type(blocks).__name__}.")
     feed = Feed(blocks, partial(_open_pair, replace(options, shape=space.shape)), space)

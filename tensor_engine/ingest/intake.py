@@ -35,7 +35,10 @@ Lift: TypeAlias = Callable[[Block], Block]
 
 
 class Intake(ABC):
-    """An intake gives a caller's points, and their values if they have any, as partitions of blocks."""
+    """The input of a job: a caller's points, checked and encoded as integer keys, and their values if they have any.
+
+    `partitions` divides the input into parts, each of which one task reads in batches.
+    """
 
     space: KeySpace
     #: This is the number of entries, if it is known.
@@ -64,7 +67,10 @@ class Intake(ABC):
 
     @abstractmethod
     def partitions(self, job: Job, schema: Schema, length: int, lift: Lift | None = None) -> Iterator[Blocks]:
-        """Return the entries in input order, in partitions of about `length` entries."""
+        """Divide the entries, in input order, into parts of about `length`, each of which one task of `job` reads.
+
+        A part yields blocks of keys and values. The function `lift`, if given, converts each block to `schema`.
+        """
 
 
 def _batch(task: Task, space: KeySpace) -> int:
@@ -95,7 +101,11 @@ def _read_rows(space: KeySpace, has_values: bool, lift: Lift | None, partition: 
 
 
 class ReaderIntake(Intake):
-    """This gives a caller's entries from a reader of coordinates and values, which tasks run where they can."""
+    """The input of a job whose coordinates and values come from a `ColumnReader`, and are encoded as keys of `space`.
+
+    Each task reads its own rows. But if the rows are in the caller's memory and the tasks run in other processes, the
+    calling process reads and encodes them.
+    """
 
     is_plain = True
 
@@ -160,11 +170,11 @@ def check_unused(blocks: Any) -> None:
 
 
 class Feed(Intake):
-    """This gives tasks a caller's entries from an iterable of blocks that only the driver can read.
+    """The input of a job whose entries come from an iterable, which the calling process reads and passes on to tasks.
 
-    Each block is used up before the next is drawn, as the caller may then overwrite it. `open_block` gives the columns
-    of one of `blocks`, or a reader to take them from. `values`, if given, are columns of values that go with the blocks
-    row by row.
+    `open_block` turns an item of `blocks` into columns of coordinates and perhaps values, or into a reader of those.
+    Each item is used up before the next is drawn, as the caller may then overwrite it. `values`, if given, yields
+    columns of values that go with the points row by row.
     """
 
     def __init__(
@@ -182,7 +192,7 @@ class Feed(Intake):
         raise NotFingerprintable("an iterable, such as a generator, that may give other blocks each time")
 
     def borrowed(self) -> Sequence[Any]:
-        """Return the blocks if they are a list or a tuple. An iterator makes each block only when that is drawn."""
+        """Return the inputs that the caller might still change: the list or tuple of batches, if one was given."""
         return [self._blocks] if isinstance(self._blocks, list | tuple) else ()
 
     def _open_all(self) -> Iterator[ColumnReader | list[Array]]:
@@ -190,7 +200,10 @@ class Feed(Intake):
         return self._opened or map(self._open, self._blocks)
 
     def find_dtype(self) -> None:
-        """Set `dtype` from the first block that has values. That block is kept to be read later."""
+        """Set `dtype` to the type of the values in the first batch of the input that is not empty.
+
+        That batch is kept to be read later. If all are empty the last one decides, and without any the type is float64.
+        """
         rest = self._open_all() if self._values is None else iter(self._values)
         self.dtype, ahead = np.dtype(np.float64), []
         for opened in rest:

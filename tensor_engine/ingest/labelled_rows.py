@@ -120,10 +120,10 @@ def _entries(
 
 
 class CodedRows(Intake):
-    """This holds a table's rows with their labels replaced by integer codes, and gives them as entries.
+    """The rows of a table as the entries of a tensor, with each label turned into a position on its axis.
 
-    Constructing it reads the table and finds the labels of each axis, which is the CodeLabels stage. The rows stay in
-    memory or in the scratch space `area` for as long as the object is referenced.
+    Constructing it reads the whole table, collects the labels of each axis, and stores the rows with integer codes in
+    place of labels. The rows stay in memory or in the scratch folder `area` for as long as the object is referenced.
     """
 
     exact = False

@@ -65,7 +65,10 @@ class _Cursor:
         self._window = window
 
     def take(self, positions: Array, is_run: bool) -> Array:
-        """Return the vector's items at some positions. `is_run` says that the positions are consecutive."""
+        """Return the items of the array that this cursor reads, at the ascending `positions`.
+
+        They must not lie before those of an earlier call. `is_run` says that they are consecutive, which is faster.
+        """
         if self._windows is None:
             self._start = int(positions[0])
         if self._start + len(self._window) == positions[0]:
@@ -155,9 +158,11 @@ def _check_length(vector: Vector, length: int) -> None:
 
 
 class LevelReader(ColumnReader):
-    """This reads a sparse array's entries from its values and its `levels`, such as the rows and columns of CSR.
+    """A reader of the coordinates and values of a sparse array whose format is described by `levels` of indices.
 
-    Its counts are of the stored values. The function `arrange` may make more or fewer entries of those.
+    CSR, for example, has a `Dense` level of rows and a `Sparse` level of columns. The function `arrange`, if given,
+    converts the levels' indices and the values to coordinates and values. It may change the number of entries, but
+    `count` is always that of the stored values.
     """
 
     count: int

@@ -13,10 +13,12 @@ _FAR = 2**62
 
 
 class Margins(KeySpace):
-    """This key space holds the first corners of windows on axes of `sizes`. By default a window is one cell.
+    """An encoding of points as integer keys that allows for points outside an array of the shape `sizes`.
 
-    `mode` says what happens to a window that is not wholly on the source. "refuse" raises an error. "clip" moves a
-    corner whose window misses the source altogether to just before it. "keep" keeps the corner as it is.
+    Each point is the first corner of a window of cells of the shape `window`, which by default is one cell. `mode` says
+    what happens to a window that is not wholly inside the array. "refuse" raises an error. "clip" replaces a coordinate
+    that is missing, or at which the window misses its axis altogether, by minus the window's length. "keep" keeps the
+    corner as it is, and raises only for a coordinate that is missing or about 2**62 or more from zero.
     """
 
     def __init__(self, sizes: Sequence[int], window: Sequence[int] | None, mode: Literal["refuse", "clip", "keep"]):
@@ -52,7 +54,10 @@ class Margins(KeySpace):
         return self.encode(*shifted)
 
     def decode(self, keys: Array, *, by_axis: bool = False) -> Array:
-        """Return the corners that the keys stand for, as coordinates on the source's axes."""
+        """Convert integer keys back to the coordinates of windows' first corners, which may lie outside the array.
+
+        The result has a row for each key, or with `by_axis` a row for each axis.
+        """
         coords = super().decode(keys, by_axis=by_axis)
         coords -= np.array(self._before)[:, None] if by_axis else self._before
         return coords
@@ -63,7 +68,11 @@ class Margins(KeySpace):
         return np.flatnonzero(((corners < 0) | (corners > lasts[:, None])).any(axis=0))
 
     def off_cells(self, corners: Array) -> Array:
-        """Return a mask for each window of its cells that are outside the source."""
+        """Return a mask of the cells that lie outside the array, in the window that starts at each of `corners`.
+
+        `corners` has a row for each axis. The mask has the shape ``(points, *window)``, or ``(points,)`` without a
+        window.
+        """
         mask = np.zeros((corners.shape[1], *self.extents), bool)
         for axis, (size, extent) in enumerate(zip(self.sizes, self.extents, strict=True)):
             cells = corners[axis][:, None] + np.arange(extent)

@@ -43,9 +43,10 @@ class UnknownLabelError(CoordinateError, KeyError):
 
 @dataclass(frozen=True)
 class Layout:
-    """A layout says which fields an entry has for its values.
+    """A description of the arrays in which the value columns of a table are held.
 
-    Each `Value` has a field of numbers if it has a type, and a boolean field of presence if it may be missing.
+    Each of `values` has an array of numbers, unless its `dtype` is None. A boolean array follows that says where the
+    value is present, if `skipna` is set or there are no numbers.
     """
 
     values: Sequence[Value]
@@ -60,9 +61,10 @@ class Layout:
         return fields
 
     def columns_of(self, number: int | None) -> tuple[int | None, int | None]:
-        """Return the positions in `fields` of the numbers and of the presence flags of the value column `number`.
+        """Return which of the arrays in `fields` hold the numbers of value column `number`, and which its presence
+        mask.
 
-        Either is None if the column has no such field, and both are if `number` is None.
+        Both are indices. Either is None if the column has no such array, and both are if `number` is None.
         """
         if number is None:
             return None, None
@@ -72,7 +74,10 @@ class Layout:
 
 @dataclass(frozen=True)
 class RowPlacer:
-    """A placer reads a table's rows, checks them, and looks their labels up on the axes."""
+    """A converter of a table's rows to a tensor's entries, which finds the position of each label on its axis.
+
+    It raises for a missing value or an unknown label, unless such rows are to be left out.
+    """
 
     axes: Callable[[], Sequence[TableAxis]]
     layout: Layout
@@ -144,7 +149,10 @@ class RowPlacer:
         return (Block(space.encode(*placed), *columns) for placed, columns in self.batches(task, partition))
 
     def entries(self, space: KeySpace, partitions: Partitions, length: int) -> Iterator[Blocks]:
-        """Return the rows as partitions of entries. The labels of all axes must be known."""
+        """Divide a table into parts of about `length` rows, each of which one task reads as blocks of keys and values.
+
+        A row's key is the cell of `space` that its labels name, so the labels of all axes must be known already.
+        """
         return (Partition(partial(self._blocks, space, rows), rows.count) for rows in with_starts(partitions, length))
 
 

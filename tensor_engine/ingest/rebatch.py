@@ -12,7 +12,10 @@ _SHORT_BLOCK_ROWS = 2**13  # A block of up to this many rows takes less time to 
 
 
 class Rebatcher:
-    """A rebatcher cuts long blocks and gathers short ones. A batch is valid only until the next is drawn."""
+    """A callable that regroups a caller's blocks of rows, of any length, into batches of at most `batch` rows.
+
+    Long blocks are cut, and short ones are copied together. A batch is valid only until the next is drawn.
+    """
 
     def __init__(
         self, batch: int, read: Callable[[ColumnReader], Iterator[list[Array]]], check: Callable[[], None]
@@ -22,7 +25,10 @@ class Rebatcher:
         self._starts: list[int] = []  # These are the first rows of the blocks in the latest batch.
 
     def name(self, row: int) -> str:
-        """Describe a row of the latest batch for a message. `row` is counted from the start of the input."""
+        """Return text such as "Row 12 (row 2 of block 1)", which says where a row lies in the caller's blocks.
+
+        `row` is counted from the start of the input, and must be in the batch that was yielded last.
+        """
         position = bisect.bisect_right(self._starts, row) - 1
         number = self._first + position
         return f"Row {row}" + (f" (row {row - self._starts[position]} of block {number})" if number else "")

@@ -38,7 +38,7 @@ class Vector(ABC):
 
 
 class Chunked(Vector):
-    """This vector reads a dense source that has one axis."""
+    """A reader of a dense 1-D array, in memory or in a file, that yields any range of its items in batches."""
 
     def __init__(self, source: Source) -> None:
         if source.ndim != 1:

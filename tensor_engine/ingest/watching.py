@@ -41,10 +41,11 @@ def _cells_checksum(array: Array, points: ColumnReader, window: Sequence[int], b
 
 
 def source_watches(source: Source, intake: Intake, axes: Sequence[int], window: Sequence[int] | None) -> list[Watch]:
-    """Return checks that detect whether the caller changes a source in memory before the job has read it.
+    """Return checks that detect whether the caller changes the array `source` before a job has read it.
 
-    `intake` has the points to read on `axes`, each with a `window` of cells. If there are few points, only their cells
-    are watched, so that a small job stays quick.
+    There are none unless the array is in memory. `intake` has the points at which it will be read, which index `axes`,
+    and `window` is the shape of the cells read at each. If the points are few and in memory, only those cells are
+    checked, so that a small job stays quick.
     """
     if not is_in_memory(source):
         return []

@@ -22,7 +22,10 @@ _boxes, _route = LazyModule("tensor_engine.kernels.boxes"), LazyModule("tensor_e
 
 
 def _floats(source: Source, chunk: Array) -> list[Array]:
-    """Return a chunk's decoded values as a list of float arrays: one, or the real and the imaginary parts."""
+    """Decode a chunk of the array `source` to floats, and return a list of one array, or of real and imaginary parts.
+
+    Times become their numbers of ticks, and missing values become NaN.
+    """
     values = chunk if is_plain_float(source) else source.finish(chunk)
     if values.dtype.kind in "mM":
         return [np.where(np.isnat(values), np.nan, values.view(np.int64))]
@@ -125,9 +128,10 @@ class _Answerer:
 
 @contextmanager
 def answering(form: RequestFormat, task: Task) -> Iterator[Callable[[Array], Array]]:
-    """Open the sources of `form`, and yield a function that takes requests for their cells and returns the answers.
+    """Open the arrays ``form.sources``, and give the ``with`` block a function that reads cells from their chunks.
 
-    The requests may be in any order. One call reads each chunk at most once.
+    That function takes a matrix with a row for each request, which names a chunk and cells in it, and returns a matrix
+    with those cells in the same rows. The requests may be in any order. One call reads each chunk at most once.
     """
     with ExitStack() as stack:
         if isinstance(form, TileRequests):

@@ -38,9 +38,10 @@ class Between(NamedTuple):
 
 @dataclass(frozen=True)
 class AxisSpan:
-    """The `extent` cells that a point reads on one axis, and how they are cut into pieces of `box` cells.
+    """A description of what each point reads on one axis of a chunked array: `extent` cells, in pieces of `box`.
 
-    A piece is no longer than a chunk. The span also knows where this axis lies in the bits of a request's key.
+    A piece is no longer than a chunk. To ask a chunk for a piece, the chunk's number and the piece's start are packed
+    into an integer, and `shift` and `chunk_step` say where this axis's part of that goes.
     """
 
     chunking: AxisChunks
@@ -91,7 +92,7 @@ def is_blendable(source: Source) -> bool:
 
 
 def is_plain_float(source: Source) -> bool:
-    """Return whether a source stores float32 or float64 values that can be interpolated without decoding."""
+    """Return whether an array stores float32 or float64 values that are used as they are, without any decoding."""
     return (
         source.stored_dtype in (np.float32, np.float64)
         and source.dtype == source.stored_dtype
@@ -150,7 +151,10 @@ class Footprint(RequestFormat):
 
     @property
     def dtypes(self) -> list[np.dtype[Any]]:
-        """Return the type of the values that each source gives."""
+        """Return the dtype of the values that points get from each array that is read.
+
+        Interpolated numbers are float64 or complex128. Other values keep their array's dtype.
+        """
         pairs = zip(self.sources, self.cell_types, strict=True)
         return [cells if self.linear and source.dtype.kind not in "mM" else source.dtype for source, cells in pairs]
 
@@ -166,10 +170,11 @@ class Footprint(RequestFormat):
         return sum((chunk_need(source, bool(self.linear)) for source in self.sources), MinMemory())
 
     def ask_by_keys(self, points: KeySpace, keys: Array) -> tuple[Array, Array]:
-        """Return the requests to chunks for points that are given as `keys` of the space `points`.
+        """Return a matrix with a row for each request that some points make to a chunk for cells, and the rows' owners.
 
-        The second result, as in `ask`, tells which of the first requests each extra one completes. All the points must
-        lie inside the source.
+        The points are given as row-major `keys` in the shape of `points`, and must lie inside the array. The matrix
+        begins with a row for each box of cells that a point reads. A box that reaches into further chunks has extra
+        rows at the end, and the owners say which box each of those belongs to.
         """
         spans = [self.spans[axis] for axis in self.axes]
         if (
@@ -294,9 +299,10 @@ class _Requests:
         return np.concatenate([by_box, by_box[self.owners]]) if len(self.owners) else by_box
 
     def _chosen(self, by_box: Array) -> tuple[Array, Array]:
-        """Return the positions of all requests that belong to certain boxes of cells, and the box of each request.
+        """Return the indices of all requests for the boxes of cells that the mask `by_box` selects, and the box of
+        each.
 
-        `by_box` is a mask with an element for each box.
+        A box has one request for each chunk that it overlaps.
         """
         boxes, further = np.flatnonzero(by_box), np.flatnonzero(by_box[self.owners])
         return np.concatenate([boxes, len(by_box) + further]), np.concatenate([boxes, self.owners[further]])
@@ -357,11 +363,12 @@ def _cuts(source: Source) -> tuple[Any, ...]:
 def footprints_of(
     sources: Sequence[Source], uses: Sequence[tuple[Index, Index | None, Index]], room: int, kinds: Sequence[Any] = ()
 ) -> tuple[list[Footprint], list[list[int]]]:
-    """Group the sources that can share their requests to chunks, and make a `Footprint` for each group.
+    """Group the arrays whose cells can be looked up together at some points, and make a `Footprint` for each group.
 
-    Return the footprints, and the numbers of each one's sources. `uses` has the `axes`, `window` and `linear` of each
-    source. Sources share a footprint if they have the same use, the same chunks and the same entry in `kinds`, as long
-    as a chunk of each fits in `room`. An array in memory is read in stretches, as it would be on a cluster.
+    A footprint works out which chunks and cells each point reads. Return the footprints, and for each the indices of
+    its arrays in `sources`. `uses` has, for each array, the axes that the points index, the window of cells at each
+    point, and the axes that are interpolated. Arrays are grouped if they have the same use, the same chunk edges and
+    the same entry in `kinds`, as long as a chunk of each fits in `room` bytes.
     """
     sources = [source.as_workers_see_it() for source in sources]
     alike: dict[Any, list[int]] = {}
@@ -375,10 +382,10 @@ def footprints_of(
 
 
 def joint_need(footprints: Sequence[Footprint]) -> MinMemory:
-    """Return the memory that a task needs to read several groups of sources at points, one group after another.
+    """Return the least memory that a task needs to look up points in several groups of arrays, one group at a time.
 
-    Each of `footprints` describes a group. The result covers the chunks of the group that needs most, and one point's
-    values in all groups.
+    Each of `footprints` describes a group. The result covers a chunk of each array in the group that needs most, and
+    one point's values in all groups.
     """
     point = MinMemory(
         sum(each.point_bytes for each in footprints), "the values of one point", "take fewer cells for each"

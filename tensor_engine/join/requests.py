@@ -16,10 +16,11 @@ _ORDER_BYTES = 28  # Putting a request in the order of its chunk takes this much
 
 
 class RequestFormat(ABC):
-    """The layout of the requests by which points ask sources with the same chunks for cells, and of the answers.
+    """The form of the messages by which cells are fetched from chunked arrays at given points.
 
-    Requests and answers are matrices with a row for each. The first word of a request is the number of its chunk,
-    shifted left by `place_bits`. An exchange looks at nothing else.
+    A request asks one chunk for some cells, and its answer holds their values. Both are rows of matrices. The first
+    word of a request has the number of its chunk above its low `place_bits`, and that alone decides which task gets it.
+    All the arrays, `sources`, have the same chunk edges.
     """
 
     sources: Sequence[Source]
@@ -37,7 +38,9 @@ class RequestFormat(ABC):
 
     @abstractmethod
     def for_job(self, job: Job) -> Self:
-        """Return the same format, with sources that can be given to every task of `job`."""
+        """Return a copy of this object in which each array is prepared to be read by the tasks of `job`, wherever they
+        run.
+        """
 
     @property
     @abstractmethod

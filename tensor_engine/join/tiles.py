@@ -58,10 +58,11 @@ class TileRequests(RequestFormat):
         return self.requests_per_point * (self.bytes_per_request + coordinate_bytes + 2 * self.answer_bytes)
 
     def ask(self, keys: Array, slots: range) -> Array:
-        """Return a matrix of requests to chunks for the points with these `keys`, point by point.
+        """Return a matrix with a row for each request that the points with these `keys` make to a chunk for cells.
 
-        A point's requests are numbered from 0, one for each chunk-sized piece of its row. Only those in `slots` are
-        made.
+        A point reads all cells on the axes that it does not index, and makes a request for each chunk that those lie
+        in. Its requests are numbered from 0, and only those in `slots` are made. A row has the chunk's number, which of
+        the point's chunks that is, and the point's key.
         """
         inner = self.selection.inner
         requests = np.empty((len(keys), len(slots), 2 + inner.space.words), self.request_dtype)
@@ -97,9 +98,10 @@ class TileRequests(RequestFormat):
         return numbers if self.void == self.chunks.cells else numbers >> np.uint64(64 - MAX_KEY_BITS)
 
     def answer(self, picker: Picker, requests: Array) -> Array:
-        """Read the cells that `requests` ask for, and return a row of stored bytes for each request.
+        """Read from each request's chunk the cells that its point selects, and return them undecoded, a row for each.
 
-        The requests may come in any order. `picker` reads the chunks, and must have been opened on ``selection.inner``.
+        `requests` is a matrix that `ask` made, and its rows may come in any order. `picker` reads the chunks, and must
+        have been opened on ``selection.inner``.
         """
         space = self.selection.inner.space
 
@@ -117,7 +119,10 @@ class TileRequests(RequestFormat):
         return answers
 
     def values(self, answers: Array) -> Array:
-        """Return each point's decoded row of values, put together from `answers`, its stored bytes in each chunk."""
+        """Return an array with the decoded values of the cells that each point selects, and a row for each point.
+
+        `answers` has, point by point, a row of undecoded bytes from each chunk that the point's cells lie in.
+        """
         inner = self.selection.inner
         grid, others = inner.tile_space.shape, len(inner.others)
         tiles = answers.view(np.uint8).view(inner.source.stored_dtype).reshape(-1, *grid, *inner.tile_shape)

@@ -162,10 +162,11 @@ def blend_boxes(
     row: int,
     steps: Array,
 ) -> None:
-    """Interpolate a box of cells for each request from a flattened chunk, `cells`, and write it at ``out[i * row]``.
+    """Interpolate linearly in a flattened chunk, `cells`, and write the results for request i from ``out[i * row]`` on.
 
-    Only the requests from ``starts[s]`` to ``starts[s + 1]`` are answered, for each s in `chosen`. After its key, a
-    request has a weight for each of `steps`, which are the chunk's strides on the linearly interpolated axes.
+    A request's first word packs where a rectangular box of cells starts, as `layout` describes. A weight follows for
+    each interpolated axis, and `steps` has the chunk's strides on those axes. Only the requests from ``starts[s]`` to
+    ``starts[s + 1]`` are answered, for each s in `chosen`. The chunk's first cell is ``cells[origin]``.
     """
     weights, stride = requests.view(float64), layout[-1, _CHUNK_STRIDE]
     room = max(_BATCH, layout[-1, _EXTENT])

@@ -53,7 +53,7 @@ def _sources(folder: Traversable) -> Iterator[tuple[str, bytes]]:
 
 @functools.cache
 def source_key() -> str:
-    """Return a hash of the names and the contents of this package's source files."""
+    """Return a hash of the names and the contents of the Python files in the `kernels` package."""
     return _hashed(list(_sources(resources.files(__name__.rpartition(".")[0]))))
 
 
@@ -98,7 +98,10 @@ def _remove_outdated(folder: Path) -> None:
 
 
 class _Files:
-    """The files of one kernel. Each begins with a checksum, as damaged machine code would crash the process."""
+    """The files in which one compiled function's machine code is cached, one for each signature.
+
+    Each begins with a checksum and is ignored if that is wrong, as damaged machine code would crash the process.
+    """
 
     def __init__(self, function: Any) -> None:
         self._stem = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
@@ -144,7 +147,10 @@ def _announce() -> None:
 
 
 class _Serializer(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    """Turns machine code into data and back. It is its own locator, as numba's fail without a writable folder."""
+    """A converter between a compiled function and the data that numba's disk cache stores for it.
+
+    It also tells numba where the cache is, because numba's own classes for that fail without a writable folder.
+    """
 
     def __init__(self, function: Any) -> None:
         self._locator, self._filename_base = self, function.__name__
@@ -164,7 +170,10 @@ class _Serializer(caching.CompileResultCacheImpl):  # type: ignore[misc]
 
 
 class KernelCache(caching.FunctionCache):  # type: ignore[misc]
-    """The cache of one kernel. numba has no public way to change what this module changes."""
+    """The disk cache of one compiled function's machine code, which is valid until any file of `kernels` changes.
+
+    It overrides private parts of numba's cache, as there is no public way to change them.
+    """
 
     _impl_class = _Serializer
     _cache_file: Any
@@ -175,7 +184,11 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
             self._cache_file = _Files(function)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """Return all that decides the machine code besides the source. numba's own key names the processor."""
+        """Return the key under which the machine code for `signature` is cached.
+
+        To numba's own key, which names the processor, it adds the versions of Python, numba and llvmlite, and the
+        compiler's settings.
+        """
         versions = sys.implementation.cache_tag, sys.abiflags, numba.__version__, llvmlite.__version__
         settings = _config.BOUNDSCHECK, int(_config.OPT), _config.DEBUGINFO_DEFAULT
         return super()._index_key(signature, codegen), versions, settings

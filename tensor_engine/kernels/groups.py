@@ -8,7 +8,10 @@ from tensor_engine.kernels.jit import kernel
 
 @kernel
 def sum_number_groups(numbers: Array, starts: Array, totals: Array) -> None:
-    """Write the sum of the numbers from each start to the next. An unrolled loop would only slow short groups down."""
+    """Write the sum of ``numbers[starts[i]:starts[i + 1]]`` to ``totals[i]``. The last group runs to the end.
+
+    No group may be empty. The inner loop is kept from being unrolled, which would only slow short groups down.
+    """
     for group in range(len(starts)):
         start = starts[group]
         stop = starts[group + 1] if group + 1 < len(starts) else len(numbers)
@@ -21,7 +24,10 @@ def sum_number_groups(numbers: Array, starts: Array, totals: Array) -> None:
 
 @kernel
 def sum_groups(rows: Array, starts: Array, totals: Array) -> None:
-    """Write the sum of the rows from each start to the next."""
+    """Write the column sums of ``rows[starts[i]:starts[i + 1]]`` to ``totals[i]``. The last group runs to the end.
+
+    No group may be empty.
+    """
     for group in range(len(starts)):
         start = starts[group]
         stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
@@ -34,7 +40,10 @@ def sum_groups(rows: Array, starts: Array, totals: Array) -> None:
 
 @kernel
 def sum_wide_groups(rows: Array, starts: Array, totals: Array) -> None:
-    """Write the sum of each group of rows. Each row is a 128-bit integer, with the high word first."""
+    """Write the sum of ``rows[starts[i]:starts[i + 1]]`` to ``totals[i]``. The last group runs to the end.
+
+    Each row, and each total, is a 128-bit integer in two words, with the high word first.
+    """
     for group in range(len(starts)):
         stop = starts[group + 1] if group + 1 < len(starts) else len(rows)
         high = low = uint64(0)

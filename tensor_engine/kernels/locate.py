@@ -62,8 +62,9 @@ def nearest(nodes: Array, cells: Array, limits: Array, points: Array, found: Arr
 def containing(nodes: Array, cells: Array, limits: Array, bounds: Array, points: Array, found: Array) -> None:
     """For each point, write to `found` the index of the grid cell whose `bounds`, both included, hold it, or else -1.
 
-    `nodes` has the cells' ascending coordinates and `cells` their indices. Of two that overlap, the nearer one is
-    taken. `limits` has the least and greatest valid point, and its greatest distance from a node.
+    `nodes` has the cells' ascending coordinates and `cells` their indices. Only the two cells around the point are
+    tried, and if both hold it, the nearer one is taken. `limits` has the least and greatest valid point, and its
+    greatest distance from a node.
     """
     scale = _scale(nodes)
     for i in range(len(points)):
@@ -80,8 +81,9 @@ def containing(nodes: Array, cells: Array, limits: Array, bounds: Array, points:
 def between(nodes: Array, cells: Array, limits: Array, points: Array, side: int, found: Array, weights: Array) -> None:
     """For each point, find the two grid cells to interpolate between, and write the second one's weight to `weights`.
 
-    `nodes` has the cells' ascending coordinates and `cells` their indices. `found` gets a row of first cells and a row
-    of second cells, with -1 for points beyond the `limits`. A point exactly on a node takes the interval below if
+    `nodes` has the cells' ascending coordinates and `cells` their indices. `found` gets the lower index of each pair in
+    its first row, and the higher in its second. `limits` has the least and greatest valid point and its greatest
+    distance from a node, and any other point gets -1 twice. A point exactly on a node takes the interval below if
     `side` is negative, the one above if it is positive, and that node twice if it is 0.
     """
     scale = _scale(nodes)

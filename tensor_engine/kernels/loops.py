@@ -23,7 +23,10 @@ Pointer: TypeAlias = Any
 
 
 class Loop:
-    """A function that is compiled for each combination of element types that it is given."""
+    """A wrapper that compiles a Python function to a C function, once for each combination of its arrays' dtypes.
+
+    It is called with arrays, which the function receives as bare pointers, and integers. It returns nothing.
+    """
 
     def __init__(self, function: Callable[..., None], name: str = "", **options: Any) -> None:
         """Wrap a function, to be compiled when it is first called.
@@ -91,7 +94,9 @@ def _retyped(typing_context: Any, pointer: Any, kind: Any) -> Any:
 
 
 def _element_bytes(typing_context: Any, pointer: Any) -> Any:
-    """Return the size of a pointer's elements. It is a constant, so the compiler drops the branches of other sizes."""
+    """Return the bytes in one element of a pointer. It is a constant, so the compiler drops branches for
+    other sizes.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return context.get_constant(numba.int64, pointer.dtype.bitwidth // 8)
@@ -119,7 +124,9 @@ def _unaligned_word(typing_context: Any, pointer: Any, position: Any) -> Any:
 
 
 def _call_loop(typing_context: Any, address: Any, arguments: Any) -> Any:
-    """Call the loop at an address with a tuple of pointers and integers."""
+    """Call the C function at `address`, which returns nothing, with a tuple of pointers and integers as its
+    arguments.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         values = cgutils.unpack_tuple(builder, given[1])
@@ -131,7 +138,10 @@ def _call_loop(typing_context: Any, address: Any, arguments: Any) -> Any:
 
 
 def _call_step(typing_context: Any, step: Any) -> Any:
-    """Call a loop whose address and arguments are in a row of int64. In C, a function ignores extra arguments."""
+    """Call the C function whose address is ``step[0]``, with the next `MAX_LOOP_ARGUMENTS` int64 as its arguments.
+
+    The function may take fewer, since C ignores extra arguments.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
         address, *values = (builder.load(cgutils.gep(builder, given[0], i)) for i in range(1 + MAX_LOOP_ARGUMENTS))
@@ -143,7 +153,7 @@ def _call_step(typing_context: Any, step: Any) -> Any:
 
 
 def _copy_memory(typing_context: Any, source: Any, target: Any, count: Any) -> Any:
-    """Copy bytes between two pointers or addresses."""
+    """Copy `count` bytes from `source` to `target`, which are pointers or addresses. The two must not overlap."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         origin, goal = (

@@ -175,7 +175,8 @@ def choose_buckets(
     """Divide keys into buckets of ascending ranges. Write each key's bucket to `buckets`, and return their sizes.
 
     A key's digit is its bits from bit `shift` of its `word` upward, less `base`, and is below `digits`. A bucket has
-    consecutive digits. It has more than `most` keys only if it has one digit.
+    consecutive digits, and has more than `most` keys only if they all have one digit. `most` must be large enough for
+    256 buckets to do.
     """
     counts, of_digit, lengths = np.zeros(digits, np.int64), np.empty(digits, np.uint8), np.zeros(256, np.int64)
     for i in range(len(buckets)):

@@ -40,7 +40,10 @@ def _steps(keys: Memory, count: Any, steps: Memory) -> None:
 
 @vector_code
 def _to_integers(floats: Memory, count: Any, integers: Memory) -> Any:
-    """Convert `count` floats to `integers`. Return zero if that loses nothing, and another number otherwise."""
+    """Convert `count` floats, which are given as their bits, to `integers`. Return zero if all were converted exactly.
+
+    The result is not zero if any float has a fraction, is -0.0 or NaN, or has a magnitude of 2**30 or more.
+    """
     lost = Variable(floats.load(_LANES).like(0))
     for i in floats.starts(count, _LANES):
         bits = floats.after(i).load(_LANES)

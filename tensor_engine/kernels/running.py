@@ -21,11 +21,12 @@ SUM, MEAN, MIN, MAX = range(4)
 def accumulate(
     fibres: tuple[Array, ...], state: Array, stop: int, out: tuple[Array, ...], fill: Any, is_steady: bool, last: Array
 ) -> int:
-    """Write the cumulative sums along sparse fibres to `out`, from each one's first entry on. Return their number.
+    """Write the keys and the values of a sparse tensor's cumulative sums to `out`, and return how many were written.
 
-    A call goes on from `state`, with the sum so far in `last`, until `out` is full or it reaches the position `stop` of
-    the last fibre. `is_steady` says that the running sums of the fill value all equal it. Then unstored cells whose sum
-    is the fill value are left out.
+    `fibres` has the stored entries of each fibre, which is a line of cells along the summed axis. Its other cells hold
+    `fill`. Results begin at a fibre's first entry. A call goes on from the place in `state`, with the sum so far in
+    `last`, until `out` is full or it reaches the position `stop` of the last fibre. `is_steady` says that any sum of
+    fill values equals `fill`. Then unstored cells whose sum is `fill` are left out.
     """
     (edges, origins, positions, values), (keys, sums, lengths) = fibres, out
     fibre, entry, place, total, count = state[0], state[1], state[2], last[0], 0
@@ -158,10 +159,11 @@ def add_to_windows(
     windows: tuple[int, int, int, Array, Array],
     statistic: tuple[int, int, float],
 ) -> int:
-    """Write rolling sums or means over short windows to `out`, and return the number of results.
+    """Write the keys and the values of rolling sums or means to `out`, and return how many were written.
 
-    This is a shortcut for `roll`, with the same arguments, that adds each entry to each window that holds it. The fill
-    value must be zero, no value NaN, the fibres whole, and `out` must have room for any one of them.
+    This is a faster form of `roll` for short windows, with the same arguments, that adds each stored entry to each
+    window that holds it. Unstored cells must be zero, and no value NaN. Each fibre, which is a line of cells along the
+    rolled axis, must be given whole, and `out` must have room for the results of any one.
     """
     (edges, origins, positions, values), (keys, sums, lengths) = fibres, out
     (length, before, after, _, _), (kind, min_periods, _) = windows, statistic

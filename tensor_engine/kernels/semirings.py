@@ -18,7 +18,11 @@ _AHEAD = 8  # Rows are prefetched this many entries ahead.
 
 
 def _operation(code: Any, dtype: np.dtype[Any]) -> Callable[..., Any]:
-    """Return the operation that `code` names, with results of `dtype`. The list is in the order of `OPERATIONS`."""
+    """Return a function that applies one of a semiring's operations to two values, and gives a result of `dtype`.
+
+    The length of the tuple type `code`, from 1 to 7, picks the sum, the product, the minimum, the maximum, the first
+    value, the second value or the constant 1. That is the order of `OPERATIONS`.
+    """
     cast = dtype.type
     return [
         lambda semiring, totals, a, b: cast(cast(a) + cast(b)),
@@ -53,7 +57,11 @@ def _times(semiring: Any, totals: Any, a: Any, b: Any) -> Any:
     zero, top, too_large, bottom = cast(0), cast(limits.max), cast(limits.max - 1), cast(limits.min)
 
     def add_lengths(semiring: Any, totals: Any, a: Any, b: Any) -> Any:
-        """Add two integers. The greatest stands for infinity, and overflow is marked as `checked_lengths` expects."""
+        """Add two integer path lengths, where the type's greatest value stands for infinity and stays infinite.
+
+        A sum that is too large becomes the greatest value less one, and one that is too small becomes the least value.
+        `checked_lengths` looks for those.
+        """
         first, second = cast(a), cast(b)
         if (first == top) | (second == top):
             return top
@@ -84,7 +92,10 @@ def combine_rows(
 
 @summing_kernel
 def dot_rows(semiring: Any, left_rows: Array, left: Array, right_rows: Array, right: Array, out: Array) -> None:
-    """Add the dot product of ``left[left_rows[i]]`` and ``right[right_rows[i]]`` to ``out[i]``, for each i."""
+    """Add the dot product of ``left[left_rows[i]]`` and ``right[right_rows[i]]`` to ``out[i]``, for each i.
+
+    All sums and products are those of `semiring`.
+    """
     width, lefts, rights = uint64(left.shape[1]), left.reshape(-1), right.reshape(-1)
     for i in range(len(out)):
         ahead = uint64(right_rows[min(i + _AHEAD, len(out) - 1)]) * width

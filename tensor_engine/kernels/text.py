@@ -38,10 +38,11 @@ def _is_blank(char: int, delimiter: int) -> bool:
 
 @kernel
 def split_lines(data: Array, delimiter: int, integers: Array, chars: Array, ends: Array) -> int:
-    """Parse delimited lines of integers from the bytes `data`. Return their number, or -1 if one has another form.
+    """Parse delimited lines of integers from the bytes `data`, skipping blank ones, and return their number.
 
-    `data` must end with a line end. Field j of line i goes to ``integers[j, i]``. Unless `ends` is empty, each line has
-    one more field, which is copied as text into `chars`, with its end in `ends`, as in an Arrow array of strings.
+    Return -1 if a line has another form, or if `integers` has too few columns for the lines. `data` must end with a
+    line end. Field j of line i goes to ``integers[j, i]``. Unless `ends` is empty, each line has one more field, which
+    is copied as text into `chars`, with its end in ``ends[i + 1]``, as in an Arrow array of strings.
     """
     count, has_text = integers.shape[0], len(ends) > 0
     size, room = uint64(len(data)), uint64(integers.shape[1])

@@ -68,10 +68,10 @@ def unpack_next(count: Pointer, cursor: Pointer, block_length: int, arrays: Poin
 
 @Loop
 def append(count: Pointer, output: Pointer, arrays: Pointer, array_count: int, is_full: Pointer) -> None:
-    """Append `count` entries from tiles, which are small buffers, to output arrays. Set `is_full` if no more will fit.
+    """Append ``count[0]`` entries from small buffers to output arrays. Set `is_full` if a full buffer no longer fits.
 
-    A row of `arrays` has the address of an array, that of its tile, and the bytes of an element. `output` has the
-    number of entries in the arrays, and the most that leave room for another tile.
+    A row of `arrays` has the address of an output array, that of its buffer, and the bytes of an element. `output` has
+    the number of entries in the arrays, which is advanced, and the most that leave room for another full buffer.
     """
     for row in range(0, 3 * array_count, 3):
         copy_memory(arrays[row + 1], arrays[row] + output[0] * arrays[row + 2], count[0] * arrays[row + 2])

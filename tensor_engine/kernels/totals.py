@@ -56,9 +56,10 @@ def keep_extreme_at(
     cells: int,
     seen: Pointer,
 ) -> None:
-    """Replace ``totals[places[i]]`` by its maximum or minimum with ``values[i]``, for `count` entries.
+    """Replace ``totals[places[i]]`` by its maximum or minimum with ``values[i]``, for ``count[0]`` entries.
 
-    There are `cells` totals. One that is not yet marked in `seen` takes the value as it is, and is then marked.
+    NaN loses to any number if `skips_nan` is set, and otherwise wins. There are `cells` totals. One that is not yet
+    marked in `seen` takes the value as it is, and is then marked.
     """
     length = count[0]
     for i in range(length):
@@ -201,7 +202,8 @@ def subtract_by_stretch(count: Pointer, edges: Pointer, values: Pointer, origins
 def _dot_eights(places: Memory, values: Memory, vector: Memory, count: Any, out: Memory) -> Any:
     """Write the sum of ``values[i] * vector[places[i]]`` to `out`, eight terms at a time. Return how many were summed.
 
-    That is `count` rounded down to a multiple of eight, or none unless all are floats. The caller adds the rest.
+    That is `count` rounded down to a multiple of eight, or 0 unless `out` is float64 and the factors are floats. If it
+    is 0, nothing is written. The caller adds the remaining terms.
     """
     if out.element != FLOAT64 or not all(each.element in (FLOAT32, FLOAT64) for each in (values, vector)):
         return None

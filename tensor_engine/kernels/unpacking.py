@@ -137,12 +137,13 @@ def unpack_frame(count: Pointer, words: Pointer, span: Pointer, out: Pointer, sp
 def unpack_chunks(
     unpack: int, words: Pointer, chunks: Pointer, sizes: Pointer, out: Pointer, spare: Pointer, state: Pointer
 ) -> None:
-    """Decompress the bit-packed chunks of consecutive blocks from `words` into `out`.
+    """Decompress consecutive bit-packed chunks from `words` into the matrix `out`. Each fills a range of its columns.
 
-    `unpack` is the address of a compiled `unpack_frame`. A row of `chunks` has a start and a size in bytes, and a
-    checksum. `sizes` has the number of rows in `out`, the numbers in each row, those that a block adds to a row, and
-    the bytes of a number. `spare` is room for three frames of uint64. `state` has four int64. Its second becomes -1 if
-    a frame is damaged, and its last counts the chunks that are left for blosc.
+    A chunk consists of frames, which are groups of numbers that are packed with one bit width, and `unpack` is the
+    address of a compiled `unpack_frame`. A row of `chunks` has a start and a size in bytes, and a checksum. `sizes` has
+    the rows and the columns of `out`, the columns of one chunk, and the bytes of a number. `spare` is room for three
+    frames of uint64. ``state[1]`` becomes -1 if a frame is damaged. Chunks that blosc compressed are skipped, and
+    counted in ``state[3]``.
     """
     lines, length, block, size = sizes[0], sizes[1], sizes[2], sizes[3]
     span, rest = after(state, 1), after(spare, FRAME)

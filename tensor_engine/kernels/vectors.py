@@ -94,7 +94,7 @@ class Vector:
         return self.converted("bitcast", INT32 if self.size == 32 else INT64)
 
     def floats(self) -> "Vector":
-        """Return the floats that have these bits."""
+        """Reinterpret the bits of this SIMD vector's integers as floats of the same size, and return that vector."""
         return self.converted("bitcast", FLOAT32 if self.size == 32 else FLOAT64)
 
     def where(self, mask: "Vector", other: Any) -> "Vector":

@@ -32,7 +32,10 @@ def _stray_label(binned: Axis, other: Axis, dim: str, memory: int) -> int | None
 
 
 def common_bins(axes: Sequence[Axis], dim: str, memory: int) -> Bins | None:
-    """Return the bins of the first axis that has any. Raise if another axis has labels that are not such bins."""
+    """Return the intervals that the labels of the first binned axis stand for, or None if no axis is binned.
+
+    Raise ValueError if another axis is binned differently, or has a label that is not one of those intervals.
+    """
     if (binned := next((axis for axis in axes if axis.bins), None)) is None:
         return None
     bins = binned.bins
@@ -123,11 +126,12 @@ def check_exact(tables: Sequence[LabelTable], dim: str, memory: int) -> None:
 def aligned(
     axes: Sequence[Axis], sizes: Sequence[int], join: str | None, dim: str, memory: int
 ) -> list[tuple[Axis, int, Array | None]]:
-    """Give the versions of the axis `dim` that several tensors have the same labels, by the kind of `join` asked for.
+    """Join the labels that several tensors have on the axis `dim`, so that all can be given the same ones.
 
-    Return for each the new axis, its size, and the new position of each old position. The positions are None if none
-    moves, and -1 marks one that is left out. Without a `join`, an outer join is made, but it is an error for an axis to
-    lack a label unless its labels were collected from the rows of a table.
+    Return for each tensor its new axis, the new size, and the new position of each old position, which is -1 for one
+    that is left out. The positions are None if the labels were all equal already. `join` is "outer", "inner", "left",
+    "exact" or None. None makes an outer join, but raises if an axis lacks a label, unless its labels were collected
+    from the rows of a table.
     """
     axes = axes if join == "exact" else comparable(axes, memory)
     labelled, bins = [axis for axis in axes if axis.labels], common_bins(axes, dim, memory)

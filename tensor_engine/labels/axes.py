@@ -70,7 +70,11 @@ class Axis:
         return [str(name) for name, _ in self.annotations.summary] if self.annotations else []
 
     def annotation(self, names: Sequence[str], dim: str) -> LabelTable:
-        """Return a table of the named annotations, or raise KeyError if the axis lacks one."""
+        """Return a table of the columns `names` of this axis's annotations, which hold further facts about each
+        position.
+
+        Raise KeyError if one is absent. `dim` names the axis in the message.
+        """
         known = self.annotation_names
         for name in names:
             if name not in known:
@@ -135,7 +139,10 @@ class UnknownAxisError(KeyError, ValueError):
 
 
 def _objects(column: Column, array: Any) -> Array:
-    """Return a column as Python objects, which can be compared across types. Dates are converted to times."""
+    """Convert the Arrow `array`, whose type `column` describes, to a NumPy array of Python objects.
+
+    Those can be compared across types. Dates become timestamps, and missing values become None.
+    """
     column, array = column.plain(array)
     index = as_index([column_of_type(None, array.type) if pa.types.is_date(array.type) else column], [array])
     objects = index.astype(object).to_numpy(copy=True)
@@ -193,10 +200,10 @@ def check_repeats(first: Axis, second: Axis, memory: int) -> None:
 
 
 def combined(alike: Sequence[Axis], labels: LabelTable | None, annotations: LabelTable | None) -> Axis:
-    """Return the axis of a result, with the given labels and annotations, for the operands' matching axes `alike`.
+    """Return an axis with the given labels and annotations, whose other attributes come from the axes `alike`.
 
-    It takes the first name among them. It keeps the attributes `is_found`, `bins` and `shared` only if all the axes
-    with labels have them.
+    It takes the first name among them. Those of them that have labels decide the rest. `is_found` is kept if it holds
+    for all, `bins` if all have the same, and the first one's `shared` if all have one.
     """
     name = next((axis.name for axis in alike if axis.name is not None), None)
     labelled = [axis for axis in alike if axis.labels and axis.name is not None]
@@ -255,9 +262,10 @@ def _have_common_label(first: LabelTable, second: LabelTable, memory: int) -> bo
 
 
 def check_diagonal(rows: Axis, columns: Axis, memory: int) -> None:
-    """Raise if the diagonal by position would pair different labels of the same kind of thing.
+    """Raise ValueError if a matrix's diagonal would pair a row and a column whose labels differ.
 
-    Axes that were given labels and have none in common, such as cells and genes, may be paired by position.
+    That is allowed for axes of unrelated things, such as cells and genes. Axes count as unrelated if they have no label
+    in common, and neither had its labels collected from the rows of a table.
     """
     if not (rows.labels and columns.labels):
         return
@@ -288,7 +296,10 @@ def sharing(axes: Sequence[Axis], memory: int) -> list[int]:
 
 
 def with_cell_labels(message: str, axes: Sequence[Axis]) -> str:
-    """Return a message about a cell with the cell's positions replaced by its labels."""
+    """Return `message` with the first "cell (1, 2)" or "at (1, 2)" in it rewritten to give axis names and labels.
+
+    The message is unchanged if no axis has labels.
+    """
 
     def cell(match: re.Match[str]) -> str:
         positions = map(int, re.findall(r"\d+", match[0]))
@@ -310,7 +321,11 @@ def met(alike: Sequence[tuple[Axis, int]], memory: int) -> Axis:
 
 
 def chained(alike: Sequence[Axis], lengths: Sequence[int]) -> Axis:
-    """Return the axis that results from concatenating the given axes, which have the given `lengths`."""
+    """Return the axis that results from concatenating the given axes, which have the given `lengths`.
+
+    Their labels and annotations are joined end to end. If one that is not empty lacks labels and others have them, a
+    warning is given and the result has none.
+    """
     name = next((axis.name for axis in alike if axis.name is not None), None)
     tables = [axis.labels for axis in alike if axis.labels]
     if tables and any(length and not axis.labels for axis, length in zip(alike, lengths, strict=True)):

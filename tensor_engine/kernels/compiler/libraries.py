@@ -11,7 +11,7 @@ from numba.core.codegen import JITCodeLibrary
 
 
 class KernelLibrary(JITCodeLibrary):
-    """The code of one kernel, with its helpers and its entry point for Python."""
+    """A numba code library that optimises a compiled function only once, after the functions it calls are linked in."""
 
     def add_ir_module(self, module: Any) -> None:
         if module.name == "wrapper":  # The entry point only unpacks arguments, but is longer than most kernels.
@@ -41,7 +41,7 @@ class KernelLibrary(JITCodeLibrary):
 
 
 class HelperLibrary(KernelLibrary):
-    """The code of a helper, which is only ever linked into kernels."""
+    """A numba code library for a function that only compiled code calls. It is left as LLVM code, to be linked in."""
 
     def _optimize_final_module(self) -> None:
         pass

@@ -40,7 +40,7 @@ class _SavedLibrary(JITCodeLibrary):
 
 @functools.cache
 def loading_context(context: Any) -> Any:
-    """Return a copy of numba's target context that is ready to load saved code."""
+    """Return a copy of numba's target context that can load cached machine code without importing numba's compiler."""
     for name, address in _nrt_python.c_helpers.items():  # These allocate arrays. The names are those that numba gives.
         llvm.add_symbol(name if name.startswith("_") else f"NRT_{name}", address)
     codegen = copy.copy(context.codegen())
@@ -49,6 +49,9 @@ def loading_context(context: Any) -> Any:
 
 
 def without_empty_environments(saved: Any) -> Any:
-    """Drop from a saved kernel the tables of constants that hold nothing, as loading each would import its module."""
+    """Return numba's serialised form of a compiled function without those of its environments that hold no constants.
+
+    An environment holds the Python objects that compiled code refers to, and loading one imports its module.
+    """
     *rest, environments = saved
     return *rest, tuple(each for each in environments if each.consts)

@@ -16,7 +16,10 @@ _helpers: dict[Any, Any] = {}
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class _UseStandIns(FunctionPass):
-    """Makes calls without keywords go to the function's stand-in, if it has one."""
+    """A numba pass that redirects calls of functions such as `min` and `np.empty` to versions that compile faster.
+
+    `STAND_INS` has those versions. Calls with keyword arguments are left alone.
+    """
 
     _name = "tensor_engine_stand_ins"
 
@@ -94,7 +97,10 @@ class KernelCompiler(compiler.Compiler):
 
 
 class HelperCompiler(KernelCompiler):
-    """Compiles a helper as far as LLVM code, once for each set of argument types and options."""
+    """A numba pipeline for functions that only compiled code calls, which stops at LLVM code that can be linked in.
+
+    Each function is compiled once for each set of argument types and options.
+    """
 
     library_class = HelperLibrary
 

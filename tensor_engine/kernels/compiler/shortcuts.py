@@ -18,14 +18,19 @@ _signatures: dict[Any, Any] = {}
 
 
 def _is_plain(kind: Any) -> bool:
-    """Return whether a type is that of a real number, an array, a pointer, or a tuple of such."""
+    """Return whether a numba type is that of a real number, a boolean, an array, a pointer, a slice or a
+    tuple of such.
+    """
     if isinstance(kind, types.BaseTuple):
         return all(map(_is_plain, kind.types))  # type: ignore[attr-defined]
     return isinstance(kind, (*_SCALARS, types.Array, types.CPointer, types.SliceType))
 
 
 class RememberingTypes:
-    """Stands for numba's typing context, and remembers the signatures of operators and casts of plain types."""
+    """A wrapper of numba's typing context that caches the results of type inference, so that compiling is faster.
+
+    It caches those for operators, casts, `len`, `range` and item assignment on numbers, arrays and pointers.
+    """
 
     def __init__(self, context: Any) -> None:
         self._context = context
@@ -98,7 +103,12 @@ class Lowering(lowering.Lower):
         return self.context.cast(self.builder, self.loadvar(variable.name), self.typeof(variable.name), kind)
 
     def _address(self, array: Any, index: Any) -> Any:
-        """Return the address of one element of an array of numbers, or None if the index selects something else."""
+        """Emit code for the address of ``array[index]``, where both are variables of the function that is being
+        compiled.
+
+        Return the address, or None to leave the access to numba. That happens unless `index` selects one element of an
+        aligned array of real numbers or booleans, and bounds checking is off.
+        """
         kind, index_kind, builder = self.typeof(array.name), self.typeof(index.name), self.builder
         if not isinstance(kind, types.Array) or not isinstance(kind.dtype, _SCALARS) or not kind.aligned:
             return None

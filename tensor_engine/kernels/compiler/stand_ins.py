@@ -91,7 +91,7 @@ def _stand_in(original: Any, define: Callable[..., _Definition]) -> Any:
     """
 
     def stand_in() -> None:
-        """Stand for the original in numba's tables. Python never calls this."""
+        """Do nothing. This function is only the key under which numba finds the faster code for `original`."""
 
     class Template(AbstractTemplate):
         key = staticmethod(stand_in)
