@@ -66,9 +66,10 @@ class Ranks(ValueKernel):
         return np.where(fills == fills, (math.prod(self.tallied or self.shape) + 1) / 2, np.nan)
 
     def shifts(self, values: Array, fills: Array) -> Array:
-        """Return how much each stored value changes the rank that its fibre's unstored cells share.
+        """Return how much each stored value moves the rank that its fibre's unstored cells share, from the middle rank.
 
-        That is +0.5 for a value below the fill value in `fills`, -0.5 for one above it, and 0 for an equal one.
+        That is +0.5 for a value below its fill value in `fills`, -0.5 for one above it, and 0 for an equal one. A NaN
+        value gives NaN, unless `skips_nan` is set.
         """
         shifts = (values < fills) - (values != fills) / 2
         return shifts if self.skips_nan else np.where(values == values, shifts, np.nan)
@@ -86,9 +87,11 @@ class Ranks(ValueKernel):
 
 @dataclass(frozen=True, eq=False)
 class RankSums(ValueKernel):
-    """Computes for each group of positions the sum of its ranks, less what is expected if the groups do not differ.
+    """Computes the sums that a rank test needs, for each fibre whose positions are divided into `groups`.
 
-    A last cell has the sum of the squared distances of all ranks from their mean, from which the variance follows.
+    For each group, the result has the sum of its cells' ranks, less the sum that they would have at the mean rank. One
+    more cell has the sum of the squared distances of all ranks from that mean. A NaN makes all of a fibre's results
+    NaN.
     """
 
     #: The group of each position, and the number of positions in each group.

@@ -52,7 +52,7 @@ def renumbered(source: KeySpace, target: KeySpace, numbering: Numbering, block: 
 
 
 def sorted_within(block: Block, width: int) -> Block:
-    """Sort a block of distinct 1-D keys that are out of order only within rows of `width` cells."""
+    """Return a block sorted, given that its distinct, one-word keys are already in the order of ``key // width``."""
     if (block.last // width - block.first // width + 1) * width > _SPARSEST * len(block):
         keys, order = stable_order(block.keys.copy())
     else:

@@ -40,10 +40,11 @@ def _walk(
     types: tuple[Any, ...],
     *options: Any,
 ) -> Iterator[Block]:
-    """Run a compiled loop for running sums or rolling windows over `fibres`, and yield blocks of its results.
+    """Call a compiled loop for running sums or rolling windows until all `fibres` are done, and yield its results.
 
-    The loop, `kernel`, writes at most `room` results in a call, keeps its position in `state`, and ends at the index
-    `stop`. `types` has the type that it reads, the type that it writes, and the type of the result.
+    Each call of the loop, `kernel`, gives one block of at most `room` entries, and notes in `state` where to go on.
+    Results are made for the positions of a fibre before `stop`. `types` has the type that the loop reads, the type that
+    it writes, and the type to yield. The `options` are passed on to the loop.
     """
     space, (given, written, final), length = fibres.space, types, fibres.space.shape[-1]
     is_wide = space.words > 1  # Then the kernel writes positions, which are turned into keys afterwards.
@@ -141,8 +142,8 @@ class RollingStatistic(FibreKernel):
     def _adds_entries(self, fibres: Fibres, room: int) -> bool:
         """Return whether these fibres can be computed by adding each entry to all its windows, which is faster.
 
-        That needs a sum or mean over short windows, a fill value of zero, no NaN, and `room` for any one fibre's
-        results.
+        That needs a sum or mean over short windows of one fixed length, a fill value of zero and no NaN. No fibre may
+        give more than `room` results.
         """
         return (
             self.statistic in ("sum", "mean")

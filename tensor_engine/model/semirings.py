@@ -43,7 +43,9 @@ class Semiring:
 
     @property
     def remark(self) -> str:
-        """The words that `explain` adds to the label of a product in this semiring."""
+        """The text that `explain` adds to a product's label, such as " in min_plus". It is empty for an ordinary
+        product.
+        """
         return "" if self == PLUS_TIMES else f" in {self.name}"
 
     def reads(self, side: int) -> bool:
@@ -63,7 +65,11 @@ class Semiring:
         return np.dtype(f"{dtype.kind}8") if self.name == "max_times" and dtype.kind in "iu" else dtype
 
     def working_type(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
-        """Return the type in which a result of `dtype` is computed. Kernels take no float16."""
+        """Return the type in which a product whose result has the type `dtype` is computed.
+
+        Sums are taken in int64, float64 or complex128. Minima and maxima keep `dtype`, except that float16 becomes
+        float32.
+        """
         return widest(dtype) if self.plus == "plus" else np.dtype(np.float32) if dtype == np.float16 else dtype
 
     def identity_of(self, dtype: np.dtype[Any]) -> np.generic:
@@ -109,10 +115,10 @@ def multiply_values(semiring: Semiring, dtype: np.dtype[Any], left: Array, right
 
 
 def checked_lengths(values: Array) -> Array:
-    """Return the integers that min_plus gave, or raise if one is the mark of a sum that its type cannot hold.
+    """Return the integer results of a min_plus product unchanged, or raise OverflowError if one of them overflowed.
 
-    The greatest integer stands for infinity. A sum that is too large is marked by the one below it, so it counts only
-    if its cell has no smaller sum. A sum that is too small is marked by the least integer.
+    The greatest integer of the type stands for infinity. The product writes the integer below that for a sum that is
+    too large, and the least signed integer for one that is too small, so those two values are what this looks for.
     """
     limits = np.iinfo(values.dtype)
     if (values == limits.max - 1).any() or (limits.min and (values == limits.min).any()):
@@ -121,7 +127,10 @@ def checked_lengths(values: Array) -> Array:
 
 
 def means_no_value(fill: Any) -> bool:
-    """Return whether a fill value is NaN, an infinity, or an integer that a semiring's result has in place of one."""
+    """Return whether a fill value is NaN, an infinity, or an integer that stands for an infinity.
+
+    Such an integer is the greatest of its type, or the least of a signed type.
+    """
     if fill.dtype.kind not in "iu":
         return not np.isfinite(fill)
     return bool(fill) and fill in (np.iinfo(fill.dtype).min, np.iinfo(fill.dtype).max)

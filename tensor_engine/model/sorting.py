@@ -107,7 +107,7 @@ def counting_sort(digits: Array, block: Block) -> tuple[Block, int, Array] | Non
 def sorted_by_groups(block: Block, group: int) -> Block | None:
     """Return a block sorted, if a stable sort by ``key // group`` is enough to put its keys in order.
 
-    Return None if it is not enough, or would be slow.
+    Return None if it is not enough, if it would be slow, or if the keys have several words.
     """
     if block.keys.ndim > 1 or not 1 < group <= np.iinfo(block.keys.dtype).max:
         return None
@@ -185,9 +185,10 @@ def _extremes(keys: Array) -> tuple[int, int]:
 
 
 def _window(keys: Array, bits: int) -> tuple[int, np.uint64, np.uint64]:
-    """Return ``(word, shift, base)``, which shorten the keys to numbers of `bits` bits without reversing their order.
+    """Return ``(word, shift, base)``, which say how to cut each key down to at most `bits` bits for sorting.
 
-    A key's number is its bits from bit `shift` of its `word` upward, less `base`.
+    The short number is read from the key's 64-bit word number `word`, from bit `shift` upward, and `base` is subtracted
+    from it. A larger key never gets a smaller number, but different keys may get the same one.
     """
     low, high = _extremes(keys)
     dropped = max(0, (high - low).bit_length() - bits)

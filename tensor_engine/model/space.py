@@ -124,7 +124,7 @@ class KeySpace:
 
     @cached_property
     def _narrow(self) -> int:
-        """The number of leading axes that together fit in one word."""
+        """The largest number of leading axes whose cells can all be numbered by one 64-bit integer."""
         return sum(cells <= 2**64 for cells in itertools.accumulate(self.shape, operator.mul))
 
     @cached_property

@@ -25,7 +25,11 @@ _STRETCH = 6  # entries that each block must have in a group, on average, for a 
 
 @dataclass(frozen=True)
 class BucketLayout:
-    """The sizes of `GroupBuckets` for `capacity` entries, in `groups` of `group` consecutive keys."""
+    """The sizes with which `GroupBuckets` sorts up to `capacity` entries by dealing them into buckets.
+
+    There are `groups` buckets, each for a range of `group` consecutive keys. A bucket grows by pages of
+    ``2**page_bits`` entries.
+    """
 
     schema: Schema
     group: int
@@ -35,9 +39,11 @@ class BucketLayout:
 
     @classmethod
     def within(cls, room: int, schema: Schema, group: int, groups: int, longest: int) -> Self | None:
-        """Return a layout that sorts up to `longest` entries in `room` bytes, or None if buckets would not pay.
+        """Return the sizes for a bucket sort in `room` bytes, with `groups` buckets of `group` consecutive keys each.
 
-        There is a bucket for each of `groups` ranges of `group` consecutive keys.
+        Its capacity is as many entries as fit, up to `longest`. Return None if the buckets' partly empty pages would
+        waste too much room, or if the entries do not suit the sort, which needs one-word keys and one value of 1, 2, 4,
+        8 or 16 bytes.
         """
         keys, *columns = schema.fields
         if keys.shape or group < 2 or not 0 < group * groups <= 2**63:
@@ -53,9 +59,10 @@ class BucketLayout:
 
 
 def _record(schema: Schema, group: int) -> tuple[int, int]:
-    """Return the word size in bytes, and the number of words, with which a bucket stores one key and its value.
+    """Return the word size in bytes, and the number of words, that one entry takes in a bucket of `GroupBuckets`.
 
-    A bucket covers `group` consecutive keys. If that is at most 2**32, the low half of a key tells it from the others.
+    That is two 4-byte words if the value fits in one and a bucket's range of `group` keys is at most 2**32 long, since
+    the low half of a key then identifies it. Otherwise the key and the value are stored in 8-byte words.
     """
     value_bytes = schema.columns[0].nbytes
     return (4, 2) if value_bytes <= 4 and group <= 2**32 else (8, 1 + -(-value_bytes // 8))
@@ -108,10 +115,11 @@ class GroupBuckets:
 
 
 def merged_by_groups(blocks: Sequence[Block], schema: Schema, group: int, batch: int) -> Iterator[Block] | None:
-    """Merge sorted blocks into blocks of `batch` entries, by moving each `group` of consecutive keys as a whole.
+    """Return an iterator that merges sorted blocks into blocks of `batch` entries, or None if this way does not suit.
 
-    Within a group, each block's keys must follow those of the block before. Return None unless the blocks have many
-    entries for each group.
+    Each block's entries with the same ``key // group`` are copied in one piece, so they must all come after the
+    matching ones of the block before. The result is None if those pieces would be short, or if the keys have several
+    words.
     """
     if blocks[0].keys.ndim > 1 or not 1 < group < 2**64:
         return None

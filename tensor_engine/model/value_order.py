@@ -52,7 +52,10 @@ def coded_values(codes: Array, dtype: np.dtype[Any]) -> Array:
 
 
 class Census(NamedTuple):
-    """Counts of the cells of each fibre. They are floats, since a fibre may have more cells than int64 can count."""
+    """For each fibre, how many cells are unstored, how many are stored, and how those compare with the fill value.
+
+    The counts are floats, since a fibre may have more cells than int64 can count.
+    """
 
     #: The order code of the unstored cells, and how many of those there are. They do not count if they are NaN.
     fills: Array
@@ -96,7 +99,10 @@ class ValueKernel(FibreKernel):
 
     @property
     def group_count(self) -> int:
-        """The number of groups into which a fibre's positions fall, as in a rank test. Each counts its own values."""
+        """The number of groups into which the positions of a fibre are divided, such as the samples of a rank test.
+
+        It is 1 for a kernel that has no groups. Equal values in different groups are counted separately.
+        """
         return 1
 
     def groups_at(self, positions: Array) -> Array:
@@ -158,9 +164,11 @@ class ValueKernel(FibreKernel):
         return Block(fibres.keys, self._counted(fibres, self.values(fibres)))
 
     def census(self, fibres: Fibres, values: Values) -> Census:
-        """Return the counts of cells for each fibre of a batch: unstored, stored, and below and at the fill value.
+        """Return a `Census`, which counts the unstored and stored cells of each fibre in a batch, leaving out NaN.
 
-        They cover whole fibres, even if the batch has only a part of one.
+        It also counts the stored values below the fill value and equal to it, and tells which fibres have a NaN. The
+        counts cover whole fibres, even if the batch has only a part of one. `values` are the batch's values as sortable
+        codes.
         """
         counts = fibres.block.columns[-1][fibres.edges[:-1]] if self.tallied else self._counted(fibres, values)
         entries, greatest, below, equal = counts.T.astype(np.float64, order="C")

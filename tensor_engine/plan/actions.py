@@ -132,9 +132,11 @@ class FetchCells(Blockwise):
 
 @dataclass(eq=False)
 class FetchRows(Blockwise):
-    """Adds a column of dense rows from each other input, a tensor whose first `ndim` axes are those of the keys.
+    """Looks up each entry in sparse tensors, and adds a column for each tensor with the dense row found there.
 
-    `tensors` has the space and fill value of each such tensor, and None for each column that the block already has.
+    The tensors are the other inputs. An entry's key indexes their first `ndim` axes, and the rest make up the row.
+    `tensors` has an item for each column of the result: that tensor's key space and fill value, or None for a column
+    that the block already has.
     """
 
     tensors: Sequence[tuple[KeySpace, np.generic] | None]
@@ -182,9 +184,10 @@ class SampleProducts(Blockwise):
 
 @dataclass(eq=False)
 class Segments(Action):
-    """Combines neighbouring entries with equal keys, also across blocks. This is a segmented scan.
+    """Combines each series of neighbouring entries with equal keys into one with `combine`, even across blocks.
 
-    The input is a `Blockwise` operator that maps each `group` consecutive keys to one key.
+    The input must be a `Blockwise` operator that has made those keys from sorted ones, by giving each range of `group`
+    consecutive keys the same new key.
     """
 
     group: int
@@ -206,7 +209,7 @@ class KeepBest(Action):
 class MapFibres(Action):
     """Applies `kernel`, such as a running sum or a quantile, to each fibre along the last axes of a sorted input.
 
-    A task may hold `held` entries of one fibre beside its batch.
+    Entries are read a batch at a time. Beside the current batch, a task may keep up to `held` entries of one fibre.
     """
 
     kernel: FibreKernel
@@ -245,7 +248,7 @@ class Interleave(Action):
 
 
 class AppendInputs(Action):
-    """Produces the entries of one input after another."""
+    """Produces all the entries of the first input, then all those of the second, and so on, without sorting them."""
 
 
 @dataclass(eq=False)
@@ -336,7 +339,10 @@ class NumberRows(Action):
 
 @dataclass(eq=False)
 class SlabJoin(Action):
-    """Reads dense sources at sorted points, one *slab* at a time, which is a key range with chunks of its own."""
+    """Reads the values of dense sources at sorted points, and gives them under the points' keys.
+
+    It works through one *slab* at a time, which is a range of keys whose chunks of the sources no other keys touch.
+    """
 
     costs: JoinCosts
     #: Whether few points that take much reading may be routed, so that all threads share the reading.
@@ -347,8 +353,9 @@ class SlabJoin(Action):
 
 @dataclass(eq=False)
 class PickRows(Action):
-    """Reads dense sources at points in any order, which come as the values of entries keyed by row number.
+    """Reads the values of dense sources at points in any order, and gives them in that same order.
 
+    Each input entry has a point as its value and that point's position in the input as its key, which the result keeps.
     It works block by block if the sources are in memory, and otherwise takes all the points in one task.
     """
 
@@ -357,10 +364,11 @@ class PickRows(Action):
 
 @dataclass(eq=False)
 class Route(Stage):
-    """Reads sources at points in any order, by sending requests to the chunks and putting the answers back in order.
+    """Reads dense sources at points in any order, by grouping the points by chunk so that each chunk is read once.
 
-    The `formats` are all of one class, and `groups` has the numbers of each format's sources. The other fields are
-    those of the `LookUp` node.
+    The values are then put back in the order of the points, whose keys are those of `space`. ``formats[i]`` encodes the
+    requests for the sources whose numbers are ``groups[i]``, and all formats are of one class. With `is_numbered`, the
+    result is keyed by each point's position in the input. `fills` has each source's value for cells outside it.
     """
 
     formats: Sequence[RequestFormat]
@@ -372,9 +380,9 @@ class Route(Stage):
 
 @dataclass(eq=False)
 class Regroup(Action):
-    """Makes one entry of every `size` consecutive entries with `function`, as when cells are put together as windows.
+    """Turns every `size` consecutive entries into one with `function`, as when a window's cells become one value.
 
-    The entries of one such group lie in a range of `span` keys.
+    `function` gets blocks that hold only whole groups. The keys of each group lie in their own range of `span` keys.
     """
 
     function: Callable[[Block], Block]
@@ -394,10 +402,11 @@ class Sort(Stage):
 
 @dataclass(eq=False)
 class Accumulate(Stage):
-    """Combines entries by key without a sort, in an array per task that has `cells` rows and takes `nbytes`.
+    """Combines the values of equal keys with `aggregator`, in an array that has a row for each of the `cells` keys.
 
-    If `rows` and `targets` are given, each entry is first multiplied by a row of the second input, a dense matrix. They
-    map its key to that row, and to the row of the array that takes the product.
+    This needs no sort. Each task has an array of its own, which takes `nbytes`. If `rows` and `targets` are given, each
+    entry is first multiplied by a row of the second input, a dense matrix. `rows` maps the entry's key to that row, and
+    `targets` to the row of the array that the product is added to.
     """
 
     aggregator: Aggregator
@@ -481,14 +490,17 @@ class ReadTable(Action):
 
 
 class KeepTable(Stage):
-    """Keeps the rows of a table that tasks cannot read for themselves, or can read only once."""
+    """Copies a table's rows to memory or scratch space, because tasks cannot read the table, or can only once."""
 
     unit = "rows"
 
 
 @dataclass(eq=False)
 class ReadChunks(Action):
-    """Stands for the chunks of some variables. A `RouteRows` stage reads the ones that it needs."""
+    """A placeholder in a plan for the stored chunks of some gridded variables, which produces nothing by itself.
+
+    It is an input of a `RouteRows` stage, which reads the chunks that the rows of its table fall in.
+    """
 
     footprint: Footprint
     unit = "chunks"
@@ -496,10 +508,11 @@ class ReadChunks(Action):
 
 @dataclass(eq=False)
 class RouteRows(Stage):
-    """Reads variables at the rows of a table, by sending requests to the chunks and putting the answers back in order.
+    """Reads gridded `variables` at the coordinates in each row of a table, which is the first input.
 
-    `groups` has the numbers of the variables that each of the other inputs reads. A row takes about `row_bytes` once it
-    has its values.
+    The rows are grouped by the chunk that they fall in, and the values are then put back in the table's order. Each
+    other input stands for the chunks of some variables, whose numbers are in `groups`. `outside` says what happens to a
+    row that is off a grid. A row takes about `row_bytes` once it has its values.
     """
 
     variables: Sequence[Sampled]

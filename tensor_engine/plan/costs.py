@@ -70,7 +70,10 @@ def _weight(operator: Operator) -> float:
 
 
 def plan_cost(plan: Plan) -> float:
-    """Return an estimate of a plan's time. Operators below a slice work only on the key ranges that it needs."""
+    """Return a rough estimate of the nanoseconds of work in a physical plan, for comparing it with other plans.
+
+    An operator that feeds a slice is charged only for the key ranges that the slice reads.
+    """
     entries: dict[Operator, float] = {}
     for operator in walk(plan.roots):
         entries[operator] = _likely_entries(operator, entries)

@@ -28,7 +28,10 @@ def _memory(stage: Operator) -> str:
 
 
 def describe(plan: Plan, resumes: bool = False) -> str:
-    """Return a plan as text: each stage in turn, above the operators that feed it, and then a line of totals."""
+    """Return a plan as text: each stage in turn, above the operators that feed it, and then a line of totals.
+
+    With `resumes`, the text also says which stages a resumed program can reuse.
+    """
     lines: list[str] = []
     numbers = {stage: number for number, stage in enumerate(plan.stages, 1)}
     for each in plan.passes:

@@ -15,9 +15,10 @@ from tensor_engine.store import TensorData
 
 
 def _is_constant(value: Any) -> bool:
-    """Return whether a node's parameter is of a kind that cannot change between now and when the plan runs.
+    """Return whether a node's parameter is of a kind that is trusted not to change before the plan runs.
 
-    The contents of a container are checked separately.
+    NumPy arrays and dicts are trusted, but a caller's own functions and objects are not. The contents of a container
+    are checked separately.
     """
     if isinstance(value, (np.generic, np.dtype, np.ndarray, dict, partial)):
         return True
@@ -30,7 +31,10 @@ def _is_constant(value: Any) -> bool:
 
 
 class Immutable:
-    """A base for frozen dataclasses that caches their checksum, since each rule makes new nodes with the same ones."""
+    """A base for frozen dataclasses among a node's parameters, which computes their `checksum` only once.
+
+    That saves time because the planner's rewrites make many new nodes with the same parameters.
+    """
 
     @cached_property
     def checksum(self) -> str:

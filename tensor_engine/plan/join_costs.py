@@ -42,27 +42,29 @@ class JoinCosts:
 
     @property
     def need(self) -> MinMemory:
-        """The least memory that a task needs: for one chunk, the copies of one point's values, and `slab_room`.
+        """The least memory that a task needs to read the sources at points.
 
-        The values are held as read, in a block, and encoded and decoded.
+        It covers reading one chunk, a few copies of one point's values, and the extra room `slab_room`.
         """
         chunk = max((s.inner.source.need for s in self.selections), key=lambda need: need.nbytes)
         point = self.point_bytes(1) + 4 * self._row_bytes
         return chunk + MinMemory(point + self.slab_room, "the values of one point", "ask for fewer cells at each point")
 
     def point_bytes(self, count: int, low: int = 0, high: int | None = None) -> int:
-        """Return the memory that a task needs to read `count` points of a key range at once.
+        """Return the bytes that a task needs to read the sources at `count` points at once, not counting the chunks.
 
-        It holds their keys, and first a copy of those while blocks are joined, then their rows.
+        That covers the points' keys, their values, and the work of grouping them by chunk. The keys lie from `low` to
+        `high`.
         """
         key = self.space.key_bytes
         segments = max(s.working_bytes(count, low, high) for s in self.selections)
         return count * (key + max(key, self._row_bytes + self._spare_bytes)) + segments
 
     def slab_bytes(self, memory: int) -> float:
-        """Return the memory for holding all the chunks that sorted points may still come back to, which are one slab's.
+        """Return the bytes that it takes to keep in memory all the chunks that later sorted points may need again.
 
-        `memory` is the task's working memory, which decides how many points it takes at once.
+        Those are the chunks of one *slab*, a range of keys whose chunks no other keys touch. `memory` is the task's
+        working memory, which decides how many points it takes at once.
         """
         return sum(selection.slab_bytes(batch_length(memory, self.point_bytes(1))) for selection in self.chunked)
 
@@ -90,10 +92,11 @@ class JoinCosts:
         return JoinCosts(self.sources, self.axes, max(points, pool // (kept + 1) - need))
 
     def is_crowded(self, count: int, memory: int, parallel: int) -> bool:
-        """Return whether `count` sorted points must be routed to their chunks, and not read range by range.
+        """Return whether `count` sorted points are too many to read range by range, so they must be grouped by chunk.
 
-        That is so if a task with this much `memory` can hold neither the points nor the chunks of one slab, a key range
-        with chunks of its own. Holding chunks counts only if there are slabs for all `parallel` tasks.
+        That is so if a task with this much `memory` can hold neither the points nor the chunks of an average *slab*, a
+        range of keys whose chunks no other keys touch. Holding chunks counts only if there are slabs for all `parallel`
+        tasks. It is never so if the sources are all in memory, or if tasks have been given `slab_room` for a slab.
         """
         if self.slab_room or not self.chunked:
             return False

@@ -40,9 +40,10 @@ class Pass:
 
 
 def _in_use(operators: Sequence[Operator], amount: Callable[[Operator], int]) -> dict[Operator, int]:
-    """Return for each operator the total `amount` of it and of the operators that a task runs at once to feed it.
+    """Return for each operator the sum of ``amount(operator)`` over it and the operators that run at once to feed it.
 
-    The total does not look below a stage, whose work is already done. `operators` must list inputs before their users.
+    `amount` gives something that an operator holds while it runs, such as bytes. The sum stops at a stage, whose inputs
+    have already been read. `operators` must list inputs before their users.
     """
     totals: dict[Operator, int] = {}
     for each in operators:
@@ -92,9 +93,10 @@ def _loaded(stage: Operator) -> int:
 
 
 class Plan:
-    """A physical plan, as passes in the order in which they run.
+    """A physical plan: the passes over the data in the order in which they run, and the memory that they need.
 
-    `roots` are its last stages: either one that a sink runs, or ones that store entries which become tensors.
+    `roots` are its last stages. They are either a single one that hands the result to the code that consumes it, or one
+    for each tensor that the plan stores.
     """
 
     def __init__(self, context: Lowering, roots: Sequence[Operator], watches: Sequence[Watch] = ()) -> None:
@@ -128,9 +130,9 @@ class Plan:
 
     @property
     def pass_count(self) -> int:
-        """The number of passes over data that may not fit in memory.
+        """The number of times that the plan goes through data that may not fit in memory, which is at least 1.
 
-        A stage that routes points to chunks adds one, as it reads its own requests.
+        A stage that groups points by chunk counts once more, since it writes the grouped points and reads them back.
         """
         exchanges = sum(isinstance(stage.action, Route | RouteRows) for stage in self.stages)
         return max(1, sum(each.is_long for each in self.passes) + exchanges)

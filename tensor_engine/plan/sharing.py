@@ -84,7 +84,12 @@ def _groups(level: Mapping[Operator, int], limits: Limits) -> dict[Operator, Gro
 
 
 def _repeated(operators: Sequence[Operator], groups: Mapping[Operator, Group]) -> list[Operator]:
-    """Return the operators that compute something and whose entries would be read more than once."""
+    """Return the operators whose results should be stored, since they would otherwise be computed more than once.
+
+    `operators` lists a plan's operators with inputs first, and `groups` has the stages that share each stage's pass. An
+    operator that merely reads or moves entries is not returned, nor is one that is repeated only through a returned
+    one.
+    """
     readings: dict[Operator, set[Hashable]] = defaultdict(set)
     found = []
     for operator in reversed(operators):
@@ -113,7 +118,10 @@ def share_scans(context: Lowering, roots: Sequence[Operator]) -> list[Group]:
             user.inputs = [each if kept.get(each, user) is user else kept[each] for each in user.inputs]
 
     def waits(group: Group) -> Iterator[Group]:
-        """Return the groups that a group waits for. The longest chain goes first, so that few results wait for it."""
+        """Return the groups of stages whose results the stages of `group` read, which must therefore run before it.
+
+        Those with the longest chain of stages before them come first, so that few finished results are kept waiting.
+        """
         stages = (each for each in streamed(group) if each.is_stage)
         return map(groups.__getitem__, sorted(stages, key=level.__getitem__, reverse=True))
 

@@ -83,7 +83,10 @@ class MinMemory:
 
 @dataclass(frozen=True)
 class Shares:
-    """The way in which one job divides the budget among its tasks and its held data."""
+    """The division of the memory budget for one job: how many tasks run at once, and how many bytes each one gets.
+
+    What is left over, `holdable`, is for data that stays in memory between tasks.
+    """
 
     threads: int  # This many tasks run at once in one process.
     working: int  # Each task may use this many bytes of working memory.
@@ -121,13 +124,16 @@ class Reservation:
     """Room in the budget for data that stays in memory, which is given back with the last reference to this object."""
 
     def identity(self) -> None:
-        """Add nothing to a fingerprint, as no result depends on a reservation."""
+        """Return None as this object's part of a fingerprint, which identifies work for resuming. No result depends on
+        it.
+        """
 
 
 class Buffers:
-    """Buffers that a task leaves to the next task of its phase, which saves the system from clearing new pages.
+    """A pool of work arrays that finished tasks leave for later tasks of the same `Job.map` call to use again.
 
-    Idle buffers take up the share of a task that is not running, so they are dropped as soon as any other work starts.
+    That saves the system from clearing new pages. Idle arrays take the memory of a task that is not running, so they
+    are dropped as soon as any other work starts.
     """
 
     def __init__(self) -> None:

@@ -289,7 +289,9 @@ def resolve_engine(engine: Engine | None) -> Engine:
 
 
 def _after_fork() -> None:
-    """Restart every engine in a forked child, which has neither its parent's threads nor its scratch space."""
+    """Give every engine new thread pools, scratch space and memory accounts in a forked child, and turn
+    resuming off.
+    """
     global _lock
     _lock = threading.Lock()
     for engine in set(_engines.values()):

@@ -73,7 +73,10 @@ def _stretches(array: Array) -> Iterator[Array]:
 
 
 def cells_checksum(array: Array) -> tuple[Any, ...]:
-    """Return a checksum of the bytes of an array's cells. An axis that is broadcast is read only once."""
+    """Return a tuple that identifies an array's bytes: its broadcast axes, whether it is in Fortran order, and a hash.
+
+    An axis that is broadcast is read only once. Equal arrays that are laid out differently may give different tuples.
+    """
     repeated = tuple(not stride for stride in array.strides)
     array = array[(*(slice(1 if each else None) for each in repeated), ...)]
     is_turned, content = array.flags.f_contiguous and not array.flags.c_contiguous, xxhash.xxh3_128()

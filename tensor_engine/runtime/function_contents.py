@@ -95,9 +95,10 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 
 def _reached(function: FunctionType, code: CodeType) -> Iterator[tuple[str, Any]]:
-    """Yield the name and value of each global or captured variable that the code reads.
+    """Yield the name and value of each global or captured variable that `code`, a part of `function`, reads.
 
-    For a module, it yields the attribute that the code takes from it, such as ``np.log``.
+    For a module, yield the attribute that the code takes from it, such as ``np.log``. Raise NotFingerprintable if the
+    code imports something, defines a class, sets such a variable, or reads an attribute that starts with ``__``.
     """
     cells = captured(function)
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
@@ -120,9 +121,10 @@ def _reached(function: FunctionType, code: CodeType) -> Iterator[tuple[str, Any]
 
 
 def code_and_values(function: FunctionType) -> tuple[list[Any], dict[str, Any]]:
-    """Return the bytecode of a caller's function, and the values that it uses by name.
+    """Return what decides a function's results: its bytecode and constants, and a dict of the values that it uses.
 
-    File names and line numbers are left out.
+    The values are the globals and captured variables that it reads, and its defaults. File names and line numbers are
+    left out. Raise NotFingerprintable if the code may reach other values too, as by an import.
     """
     codes = list(_codes(function.__code__))
     text = [

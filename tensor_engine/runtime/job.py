@@ -40,9 +40,9 @@ def _delete(task: Task, files: Iterable[Any]) -> None:
 
 
 class _Call:
-    """The callable that dask runs for one task.
+    """The callable that dask runs for one task. It waits for memory, and then calls ``function(task, item)``.
 
-    It returns the task's counters with its result, so a retry is not counted twice.
+    It returns that result and the task's statistics in a list, so that a task which dask retries is not counted twice.
     """
 
     def __init__(self, job: "Job", function: Callable[[Task, Any], Any], item: Any, buffers: Buffers, room: int):
@@ -114,7 +114,11 @@ class Job:
         machine.expect_temporaries(TaskShare.BLOCK.of(self.memory))
 
     def _follow_workers(self) -> None:
-        """Update how many tasks run at once, so that all of a cluster's threads are busy, even newly joined ones."""
+        """Update how many tasks are sent out at once to suit the scheduler's threads, as a cluster's workers may
+        change.
+
+        The number of parallel tasks that work is divided for is updated too, unless it has been fixed for resuming.
+        """
         parallel = self.scheduler.parallel(self.shares.threads)
         self.parallel, self._window = self._pinned or parallel, self.scheduler.window(parallel)
 
@@ -249,15 +253,25 @@ class Job:
         return recorded
 
     def identity(self) -> None:
-        """Add nothing to a fingerprint, as whatever a job decides is already in the tasks that it makes."""
+        """Return None as this job's part of a fingerprint, which identifies work for resuming.
+
+        Whatever a job decides is already part of the tasks that it makes.
+        """
 
     def room(self, lifetime: Lifetime) -> int:
-        """Return how many more bytes this job could hold in memory between tasks at the moment."""
+        """Return how many more bytes of data with this `lifetime` the job could now keep in memory between tasks.
+
+        On a cluster, this is always 0.
+        """
         ledger = self.scheduler.ledger
         return ledger.room(lifetime, self.shares.holdable) if ledger else 0
 
     def result_bytes(self) -> int:
-        """Return how large a task's result may be if the results of all the tasks in flight are to stay in memory."""
+        """Return how many bytes a task's result may take if the results of all the tasks in flight are to stay in
+        memory.
+
+        It is never less than the size of a block. On a cluster, it is a task's working memory.
+        """
         if not self.shares_memory:
             return self.memory
         return max(self.room(Lifetime.TRANSIT) // (self._window + 1), TaskShare.BLOCK.of(self.memory))
@@ -278,22 +292,27 @@ class Job:
         return Task(self.memory, self.scratch)
 
     def local_task(self) -> Task:
-        """Return a Task for work that the driver does itself, which must handle only a block at a time."""
+        """Return a `Task`, with its memory and scratch space, for work that is done in the caller's own thread.
+
+        That work must handle only a block at a time. It gets less memory if other jobs were open when this one started.
+        """
         task, share = self._task(Buffers()), self._driver_share
         task.memory, task.holdable, task.counts = int(task.memory * share), int(task.holdable * share), self.counts
         return task
 
     def hold(self, nbytes: int, lifetime: Lifetime) -> Reservation | None:
-        """Reserve `nbytes` of the budget for data that the driver keeps, and return the reservation.
+        """Reserve `nbytes` of the budget for data that the caller's thread keeps for `lifetime`, and return the
+        reservation.
 
-        Return None if there is no room.
+        Return None if there is no room, which is always so on a cluster.
         """
         return self._task(Buffers()).hold(nbytes, lifetime)
 
     def near_scratch(self, phase: str, function: Callable[[Task, Item], Result], items: Iterable[Item]) -> list[Result]:
         """Run ``function(task, item)`` for each item, for brief work on scratch files, and return the results.
 
-        The driver does the work itself, except on a cluster, where each file may cost a request and tasks do it.
+        The work is done in the calling thread. On a cluster, where each file may cost a request, the workers do it
+        instead, under the name `phase`.
         """
         if self.scheduler.min_read:
             return list(self.map(phase, function, items, keep=False))
@@ -394,7 +413,9 @@ class Job:
         return self.scheduler.submit_graph(graph, keys)
 
     def report(self, phase: str, done: int, total: int | None) -> None:
-        """Report the progress of work that the driver does itself."""
+        """Show that `done` of the `total` items of `phase` are finished, for work that is done in the
+        caller's thread.
+        """
         self._progress.update(phase, done, total)
 
     def check_running(self) -> None:
@@ -432,7 +453,10 @@ class Job:
 
 
 def partition_size(job: Job, count: int, maximum: int) -> int:
-    """Return how many of `count` entries to give each task, at most `maximum`, to keep all threads busy to the end."""
+    """Return how many of `count` entries to give each task, so that all threads stay busy to the end.
+
+    It is at most `maximum`. Within that limit it is at least `MIN_PARTITION`, as fewer entries are not worth a task.
+    """
     maximum = max(1, maximum)
     rounds = max(1, -(-count // (maximum * job.parallel)))
     return min(maximum, max(MIN_PARTITION, -(-count // (rounds * job.parallel))))

@@ -84,10 +84,10 @@ class Lowering:
         return self.spooled(entries) if entries.depth > _DEEPEST else entries
 
     def narrowed(self, inputs: Sequence[Operator]) -> list[Operator]:
-        """Return the inputs, changed so that a task which reads them side by side has few block lists open at once.
+        """Return `inputs`, with some replaced by stored copies so that one task can read them all side by side.
 
-        Those that read the most lists are first stored as a single list, until the total is at most `MAX_INPUTS`, if
-        possible.
+        An operator's `breadth` is how many sequences of blocks a task has open to read it, and a stored copy needs only
+        one. The broadest inputs are replaced until the total is at most `MAX_INPUTS`, or none is broader than one.
         """
         inputs = list(inputs)
         while sum(each.breadth for each in inputs) > MAX_INPUTS:
@@ -97,9 +97,10 @@ class Lowering:
         return inputs
 
     def loaded(self, entries: Operator, node: Node, limit: int, *, as_entries: bool = False) -> Operator | None:
-        """Return a stage that holds a whole node in memory, or None if that takes more than `limit` bytes.
+        """Return a stage that holds all of `entries`, the result of `node`, in memory, or None if it cannot.
 
-        An array of all cells is preferred to the entries, as it is faster to look up.
+        It cannot if that takes more than `limit` bytes, or if the keys have several words. The stage holds an array of
+        all cells, which is faster to look up, unless only the entries fit or `as_entries` is set.
         """
         nbytes = node.space.cells * (node.dtype.itemsize + 1)
         if as_entries := as_entries or nbytes > limit:

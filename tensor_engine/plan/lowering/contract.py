@@ -43,7 +43,8 @@ _FEW = 2**17  # An inner side with this few entries may be read again for each b
 def lower_pair(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Operator:
     """Return an operator that computes a product of two sparse tensors by joining their entries on the shared axes.
 
-    One input is sorted by those axes, so that it can be searched. So is the other, unless the first is short.
+    One input is sorted by those axes, and is searched for the partners of each entry of the other. That other input is
+    sorted too, unless the searched one is short.
     """
     orders = [leading(own, each.ndim) for each, own in zip(node.inputs[:2], node.shared, strict=True)]
     sides = [rekeyed(inputs[side], node.inputs[side].space, orders[side]) for side in (0, 1)]
@@ -71,10 +72,10 @@ def lower_pair(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Ope
 
 
 def _matrix(context: Lowering, source: Source, theirs: Sequence[int], summed: np.dtype[Any]) -> Operator | None:
-    """Return a stage that loads a dense source as a matrix, or None if that is too large for memory.
+    """Return a stage that loads a dense source as a matrix, with a row for each cell of its axes `theirs`.
 
-    The matrix has a row for each cell of the source's axes `theirs`. If the compiled loops cannot take the source's
-    type, it is converted to `summed`, the type of the product.
+    Return None if that is too large for memory, unless `theirs` is empty, as a single row is always loaded. If the
+    compiled loops cannot take the source's type, it is converted to `summed`, the type of the product.
     """
     dtype = summed if source.dtype in (np.float16, np.uint64) else source.dtype  # The kernels take neither.
     array = source.array.transpose(leading(theirs, source.ndim)) if isinstance(source, ArraySource) else None
@@ -105,7 +106,9 @@ def _scale_rows(semiring: Semiring, targets: Projection, dtype: np.dtype[Any], b
 def lower_row_product(context: Lowering, node: RowProduct, entries: Operator) -> Operator:
     """Return an operator that multiplies a sparse tensor's `entries` by the node's dense operand.
 
-    It goes row by row if the kept axes lead, into an array of totals if the result fits, and otherwise through a sort.
+    If the operand fits in memory, the products are added up one row of the result at a time, with the entries sorted by
+    those rows. An array of totals is used instead if it fits and saves that sort, or if there is only one row. A larger
+    operand is read by chunk, with the entries sorted by its rows, and the products are combined afterwards.
     """
     space, own, kept, semiring = node.input.space, node.own, node.kept, node.semiring
     aggregator, label = semiring.aggregator(node.dtype, node.width), f"multiply by a dense operand{semiring.remark}"
@@ -135,9 +138,10 @@ def lower_row_product(context: Lowering, node: RowProduct, entries: Operator) ->
 
 
 def lower_sampled_product(context: Lowering, node: SampledProduct, mask: Operator) -> Operator:
-    """Lower a product of two dense factors at the cells of a mask.
+    """Return an operator that computes the product of two dense factors only at the cells that `mask` stores.
 
-    If a factor cannot be held in memory, the entries are sorted by its rows, and each entry fetches its row.
+    If a factor cannot be held in memory, the mask's entries are sorted by the row of it that each needs, and those rows
+    are read a chunk at a time.
     """
     entries = Operator(Apply(keys_only, 1, keeps_keys=True), "drop the values", [mask], schema=Schema.of(node.space))
     space, axes = node.space, list(node.row_major)  # The keys have these axes of the node, in this order.

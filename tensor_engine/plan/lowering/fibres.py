@@ -31,7 +31,8 @@ _COUNT = Field(np.dtype(np.int64))
 def _capacity(context: Lowering, kernel: FibreKernel, entries: Operator) -> int:
     """Return the most entries of one fibre that a task has room to hold while it applies `kernel` to that fibre.
 
-    Only a rolling window may take the memory of other threads.
+    The room is a part of one thread's memory, or of all threads' memory for a kernel that `streams` along the fibre, as
+    a rolling window does.
     """
     room = TaskShare.FIBRE.of(context.limits.pool // (1 if kernel.streams else context.limits.threads))
     return max(1, room // (kernel.entry_bytes + entries.schema.entry_bytes))
@@ -61,9 +62,10 @@ def _mapped(context: Lowering, outer: tuple[int, ...], kernel: FibreKernel, entr
 def _with_fills(
     context: Lowering, node: AlongFibres, inputs: Sequence[Operator], entries: Operator, space: KeySpace
 ) -> Operator:
-    """Return an operator that sorts `entries`, and appends each one's fill value if the node has one for each fibre.
+    """Return an operator that gives `entries` sorted, with each one's fill value as an extra column if fibres differ.
 
-    The entries have the keys of `space`. The fill values come from ``inputs[1]``.
+    They differ if the node has a second input, whose operator ``inputs[1]`` gives each fibre's fill value. Otherwise
+    the entries are only sorted. Their keys are those of `space`.
     """
     entries = context.in_order(entries)
     if len(inputs) == 1:

@@ -93,23 +93,27 @@ def _label(sources: Sequence[Source]) -> str:
 
 
 def _is_in_dask(costs: JoinCosts) -> bool:
-    """Return whether a source's chunks come from dask.
+    """Return whether any of the sources that `costs` describes is read from the chunks of a dask array.
 
-    A task can then have only chunks that are named before it starts, and it takes an exchange to learn which.
+    A task gets only those chunks that are named before it starts, so the points must first be grouped by chunk.
     """
     return any(selection.inner.source.is_in_dask for selection in costs.chunked)
 
 
 def _request_room(context: Lowering) -> int:
-    """Return the memory that a task may use for routing points to chunks, beyond one chunk and one point's values."""
+    """Return the extra bytes that a task may use for chunks and requests when it reads sources at grouped points.
+
+    They come on top of the least that it needs, which is one chunk and one point's values.
+    """
     return TaskShare.CHUNKS.of(context.limits.pool // context.limits.threads)
 
 
 def _route(context: Lowering, costs: JoinCosts, is_numbered: bool, chunk_room: int) -> tuple[Route, MinMemory]:
-    """Return the action that reads sources by routing points to their chunks, and the memory that each task needs.
+    """Return a `Route` action that reads the sources of `costs` at points, and the memory that each task needs.
 
-    All points must lie inside the sources. With `is_numbered`, the result is keyed by row number. Sources with the same
-    chunks share their requests, as long as a chunk of each fits in `chunk_room`.
+    The action groups the points by chunk, and they must all lie inside the sources. With `is_numbered`, its result is
+    keyed by each point's position in the input. Sources with the same chunks may be read together, if a chunk of each
+    fits in `chunk_room` bytes.
     """
     sources, each_alone = costs.sources, [[number] for number in range(len(costs.sources))]
     if all(selection.inner is selection for selection in costs.selections):
@@ -130,7 +134,11 @@ def _routed(points: Operator, sources: Sequence[Source], schema: Schema, action:
 
 
 def sorted_join(context: Lowering, points: Operator, costs: JoinCosts) -> Operator:
-    """Return an operator that adds the values of dense sources to sorted points."""
+    """Return an operator that reads the dense sources of `costs` at the sorted `points`.
+
+    Its entries have the points' keys, and one column of values for each source. The points are read in order, one range
+    of keys at a time, or are first grouped by chunk if that is faster or memory or dask requires it.
+    """
     limits, is_input = context.limits, isinstance(points.action, Sort) and isinstance(points.inputs[0].action, Ingest)
     count = points.max_entries if is_input and points.inputs[0].is_exact else 0
     schema, roomy = Schema.of(costs.space, *costs.fields), costs.with_slab_room(count, limits.pool, limits.threads)
@@ -184,10 +192,10 @@ def _gather_by_point(context: Lowering, node: LookUp, numbered: Operator, tensor
 
 
 def _routed_with_margins(context: Lowering, node: LookUp, points: Operator) -> Operator | None:
-    """Return an operator that reads dense sources in windows around points, or at points that may lie outside them.
+    """Return an operator that reads dense sources in windows around `points`, or at points that may lie outside them.
 
-    It routes requests to the chunks. Return None if a source is sparse, or so large that a request does not fit in one
-    word.
+    It groups the points by chunk, and puts the values back in their order. Return None if a source is sparse, or has so
+    many cells that a request for one does not fit in a 64-bit word.
     """
     if len(node.inputs) > 1:
         return None
@@ -210,9 +218,11 @@ def _numbered(context: Lowering, points: Operator, must_count: bool) -> Operator
 
 
 def _window_cells(margins: Margins, block: Block) -> Block:
-    """Expand a block of numbered points to the cells of their windows, with a new number as key and the cell as value.
+    """Return a block with an entry for each cell of each window, given a block of the windows' first corners.
 
-    Cell j of row i gets the number ``2 * (i * cells + j)``, plus 1 if it lies outside the source.
+    Each given entry has its window's number i as key and the corner as value. Cell j of that window gets the key ``2 *
+    (i * cells_per_window + j)``, plus 1 if it lies outside the source. Its value is its key in the source, or that of
+    the nearest cell inside.
     """
     corners, offsets = margins.decode(block.values, by_axis=True), np.indices(margins.extents).reshape(margins.ndim, -1)
     cells = (

@@ -31,17 +31,20 @@ class _ProductPlan(NamedTuple):
 
 
 def _row_bytes(node: Pair, width: int) -> int:
-    """Return the memory that a task takes to add up a row of `width` columns. With a mask, a bitmap is enough."""
+    """Return the bytes that a task needs to add up one row, of `width` columns, of the sparse product `node`.
+
+    That is a total and a flag for each column, or only a bitmap if the product never computes cells outside its mask.
+    """
     if node.masking and node.masking.finite_in is None:
         return -(-width // 64) * (8 + 4)  # Each 64 columns take a word of bits and its rank.
     return width * (node.dtype.itemsize + 1)
 
 
 def _panel(context: Lowering, node: Pair, side: int, entries: Operator, space: KeySpace) -> LoadPanel:
-    """Return the action that loads as much of a product's right matrix, in CSR form, as can be held at once.
+    """Return the action that loads a sparse product's right matrix in CSR form, or as large a piece of it as fits.
 
-    That matrix is the node's input number `side`, and has these `entries` with the keys of `space`. The totals for its
-    columns must also fit in the memory of one batch.
+    That matrix is the node's input number `side`, and has these `entries` with the keys of `space`. A piece is also
+    kept so small that a task has room for a running total for each of its columns.
     """
     shared, count = len(node.shared[side]), entries.max_entries
     rows, columns = Projection(space, range(shared)), Projection(space, range(shared, space.ndim))
@@ -117,10 +120,11 @@ def _looks_rows_up(node: Pair, inputs: Sequence[Operator], side: int) -> bool:
 
 
 def lower_by_rows(context: Lowering, node: Pair, inputs: Sequence[Operator]) -> Operator | None:
-    """Return an operator that multiplies two sparse tensors row by row, or None if joining their entries is better.
+    """Return an operator that multiplies two sparse tensors row by row, or None if their entries should be joined.
 
-    A join is better for an inner product, for wide keys, for few entries, and if the right side would have to be loaded
-    in very many pieces.
+    They are joined if the products are not summed, if all axes are shared, or if keys have several words. So they are
+    if one side has so few entries that it should look up its partners in the other, or if the right side would have to
+    be loaded in very many pieces.
     """
     is_inner = all(len(own) == each.ndim for own, each in zip(node.shared, node.inputs[:2], strict=True))
     if not node.is_summed or is_inner or any(each.space.words > 1 for each in (node, *node.inputs)):

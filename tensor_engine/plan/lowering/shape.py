@@ -51,7 +51,8 @@ def lower_diagonal(node: Diagonal, entries: Operator) -> Operator:
 def lower_broadcast(context: Lowering, node: Broadcast, entries: Operator) -> Operator:
     """Return an operator that broadcasts `entries` to the node's shape.
 
-    If the input can be held in memory, the result comes sorted. Otherwise each entry is repeated as it comes.
+    The result comes sorted if the input can be held in memory and the result is known to have fewer than 2**63 entries.
+    Otherwise each entry is repeated as it comes.
     """
     label, spaces = f"broadcast to {node.shape}", (node.input.space, node.space)
     facts: Any = {"schema": node.schema, "max_entries": node.max_entries}
@@ -64,7 +65,10 @@ def lower_broadcast(context: Lowering, node: Broadcast, entries: Operator) -> Op
 
 
 def lower_concatenate(context: Lowering, node: Concatenate, inputs: Sequence[Operator]) -> Operator:
-    """Lower a concatenation. Sorted inputs give a sorted result if they are few, or if their keys follow each other."""
+    """Return an operator that joins the entries of `inputs` along the node's axis.
+
+    The result is sorted if all inputs are, and either they are few or all earlier axes have size 1.
+    """
     overlap = len(inputs) if math.prod(node.shape[: node.axis]) > 1 else 1
     in_order = overlap <= MAX_INPUTS and all(each.is_ordered for each in inputs)
     inputs = context.narrowed(inputs) if in_order and overlap > 1 else inputs

@@ -10,10 +10,11 @@ from tensor_engine.plan.nodes.base import Node
 
 
 class Deferred(Node):
-    """An operation whose best plan depends on the values of broadcast operands, as in ``t - t.mean(axis=0)``.
+    """A placeholder for an operation that can be planned only once its broadcast operands have been computed.
 
-    It never runs as it is. `tensor/backgrounds/settling.py` calls `operation` and puts other nodes in its place. Until
-    then its `fill` means nothing, and neither does that of any node above it.
+    An example is ``t - t.mean(axis=0)``. Before a plan is made, `tensor/backgrounds/settling.py` calls `operation` and
+    puts other nodes in this one's place. Until then its `fill` means nothing, and neither does that of any node that
+    depends on it.
     """
 
     is_deferred = True
@@ -27,15 +28,18 @@ class Deferred(Node):
         super().__init__(nodes, (operation, tuple(shape), dtype), space, dtype.type(0), space.cells)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Return the state without `known`, which may lie in this process's scratch space."""
+        """Return the state to pickle, without the cached cells in `known`, which may lie in this process's scratch
+        space.
+        """
         return {**self.__dict__, "known": None}
 
 
 class Tiled(Node):
-    """The entries of the first input, and in each other cell ``evaluate(*values of the other inputs)``.
+    """A tensor with the entries of the first input, and a value computed from the other inputs in each other cell.
 
-    The other inputs broadcast to the first, and are small enough to be held whole. A cell that comes out as `fill`
-    stays unstored if the node `prunes`. The keys have one word.
+    That value is `evaluate` of the other inputs' values at the cell. They broadcast to the first input, and are small
+    enough to be held in memory. With `prunes`, a cell whose value comes out as `fill` stays unstored. The shape must
+    have at most 2**64 cells.
     """
 
     def __init__(

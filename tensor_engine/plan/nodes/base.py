@@ -99,7 +99,7 @@ class Read(Node):
 
 
 class Empty(Node):
-    """A tensor with no entries. If it is what is left of a `source`, it has that node's history."""
+    """A tensor with no entries. If a `source` node is given, it takes over that node's record of how it was made."""
 
     def __init__(self, shape: Sequence[int], fill: np.generic, source: Node | None = None) -> None:
         super().__init__((), (shape, fill), KeySpace(shape), fill, 0)

@@ -12,7 +12,10 @@ from tensor_engine.sources import Source
 
 
 class Masking(NamedTuple):
-    """How a product uses its mask. Only the positions of the mask's entries matter, and not their values."""
+    """Says how a sparse product uses its mask, a tensor whose stored cells are the only ones that are wanted.
+
+    The mask's values do not matter. `axes` matches its axes to the product's, and `finite_in` makes it only a hint.
+    """
 
     #: The mask's axis for each axis of the product.
     axes: Sequence[int]
@@ -57,7 +60,11 @@ class Pair(Node):
         self.order = self.row_major if is_summed else None
 
     def masked(self, mask: Node, masking: Masking) -> "Pair":
-        """Return the same product, computed only at the cells that `mask` stores, as far as `masking` allows."""
+        """Return the same product with a `mask`, so that it need only be computed at the cells that the mask stores.
+
+        `masking` matches the mask's axes to the product's, and says whether cells outside the mask may still be
+        computed.
+        """
         parameters: Any = *self.parameters[:-1], masking
         return Pair([*self.inputs[:2], mask], *parameters)
 
@@ -110,9 +117,10 @@ class SampledProduct(Unary):
 
 
 class Unfold(Unary):
-    """A `RowProduct`, whose values are dense rows, turned into an ordinary tensor with an entry for each element.
+    """The result of a `RowProduct`, whose values are dense rows, as an ordinary tensor with one value in each entry.
 
-    It has the product's kept axes and then those of the rows, or else a single cell.
+    Its axes are the sparse operand's axes that the product keeps, followed by the dense operand's that make up a row.
+    If there are none of either, it has one cell.
     """
 
     def __init__(self, node: RowProduct) -> None:

@@ -77,7 +77,11 @@ def look_up(
 
 
 class Convert(Unary):
-    """Sorted entries with one value each, converted to a tensor with another shape and the aggregator's type."""
+    """The input's sorted entries as a tensor of `space`, with the same coordinates and the fill value `fill`.
+
+    Each value is converted to the aggregator's type, by aggregating it alone. Running the node raises an error if an
+    entry lies outside the new shape.
+    """
 
     keeps_values = True
 

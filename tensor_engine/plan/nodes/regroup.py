@@ -16,7 +16,11 @@ def _keeps_order(numbers: np.ndarray) -> bool:  # type: ignore[type-arg]
 
 
 class Relocate(Rearranging):
-    """The input's entries at new positions in another shape. No two positions of an axis get the same new one."""
+    """The input's entries moved to new indices, in a tensor of this `shape`.
+
+    `numbering` maps an axis to the new index of each old one, which is negative to drop its entries. No two indices of
+    an axis may get the same new one.
+    """
 
     def __init__(self, node: Node, numbering: Numbering, shape: Sequence[int]) -> None:
         super().__init__([node], (numbering, shape), KeySpace(shape), node.fill, node.max_entries)
@@ -44,7 +48,8 @@ def relocation(node: Node, numbering: Numbering, shape: Sequence[int]) -> Node:
 class GroupReduce(Unary):
     """A group-by reduction, which combines the cells that `numbering` sends to the same cell of the new `shape`.
 
-    A group without entries gives none. The fill value is the result for a group of `usual` unstored cells.
+    `make` builds the aggregator for a group of a given size. A group without entries stays unstored, and the fill value
+    is the result for such a group if it has `usual` cells.
     """
 
     def __init__(

@@ -111,7 +111,9 @@ class Broadcast(Rearranging):
 
 
 def unbroadcast(node: Node, ndim: int) -> Node:
-    """Return a node without its `Broadcast`, if it is one, and padded to `ndim` axes."""
+    """Return the input of `node` if that is a `Broadcast`, or else `node`, with axes of size 1 in front up to
+    `ndim`.
+    """
     node = node.input if isinstance(node, Broadcast) else node
     return reshape(node, padded(node.shape, ndim))
 

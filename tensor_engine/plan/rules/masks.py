@@ -32,10 +32,11 @@ def _is_cast(node: Node) -> bool:
 
 
 def _masked(node: Node, mask: Node, uses: Counter[Node]) -> Node | None:
-    """Return `node` rewritten so that its sparse product is computed only where `mask` has entries, or else None.
+    """Return `node` rewritten so that its sparse product can skip the cells that `mask` does not store, or else None.
 
-    The node must be such a product, at most converted and transposed, and nothing else may use it. `uses` counts the
-    users of each node.
+    The node must be an ordinary sum of products without a mask, at most converted and transposed, and nothing else may
+    use it. `uses` counts the users of each node. A product of integers that is converted to float16 is refused, as it
+    may overflow.
     """
     path, axes = [node], list(mask.row_major)
     while isinstance(last := path[-1], Transpose) or _is_cast(last):
@@ -66,9 +67,10 @@ def _with_mask(node: Node, uses: Counter[Node]) -> Node:
 
 
 def find_masks(roots: Sequence[Node]) -> Sequence[Node]:
-    """Rewrite a plan so that in ``(a @ b) * mask`` the product is computed only where `mask` has entries.
+    """Rewrite a plan so that in ``(a @ b) * mask`` the sparse product skips the cells that `mask` does not store.
 
-    Return the new roots. This must run before elementwise nodes are fused.
+    Return the new roots. The mask must have the fill value 0 and not be broadcast, and the product must have no other
+    use. Floats are skipped only where they are sure to be finite. This must run before elementwise nodes are fused.
     """
     nodes = walk(roots)
     if not any(isinstance(node, Pair) for node in nodes):

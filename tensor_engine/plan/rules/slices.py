@@ -124,7 +124,10 @@ def push_slices(roots: Sequence[Node]) -> Sequence[Node]:
     made: dict[tuple[Node, Ranges], Node] = {}
 
     def asked(node: Node) -> tuple[Node, Ranges] | None:
-        """Return ``(original, ranges)`` if `node` is in the original plan or slices such a node, or else None."""
+        """Return a node of the plan as it was before rewriting, and the ranges of it that `node` equals.
+
+        Return None if `node` is neither such a node nor a slice of one.
+        """
         return next((box for box in (_request(node), (node, _whole(node))) if box[0] in wanted), None)
 
     def ask(draft: Node) -> None:
