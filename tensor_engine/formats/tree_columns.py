@@ -221,7 +221,8 @@ def row_names(table: LabelTable | None, size: int, memory: int) -> Iterator[tupl
     """
     if table:
         return ((start, _texts(table.columns, arrays)) for start, arrays in table.stretches(memory, _ITEM_BYTES))
-    return ((at, np.arange(at, min(at + _STEP, size)).astype("U8").astype(object)) for at in range(0, size, _STEP))
+    text = f"U{len(str(size))}"
+    return ((at, np.arange(at, min(at + _STEP, size)).astype(text).astype(object)) for at in range(0, size, _STEP))
 
 
 def _warn_of_text(axis: Axis, frame: str) -> None:

@@ -180,8 +180,7 @@ class KernelCache(caching.FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Any) -> None:
         super().__init__(function)
-        if isinstance(self._cache_file, caching.IndexDataCacheFile):
-            self._cache_file = _Files(function)
+        self._cache_file = _Files(function)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         """Return the key under which the machine code for `signature` is cached.

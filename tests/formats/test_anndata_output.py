@@ -18,6 +18,7 @@ import zarr
 import tensor_engine as te
 from tensor_engine.api import carrying
 from tensor_engine.formats import anndata as format
+from tensor_engine.formats import tree_columns
 from tests.peaks import printed
 from tests.runtime.reruns import Runs
 from tests.support import assert_same, files_under
@@ -273,3 +274,9 @@ WRITING = """
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_members_are_written_within_the_budget(tmp_path):
     assert max(printed(WRITING, tmp_path)) <= 1.1 * 64
+
+
+def test_the_names_of_a_long_axis_without_labels_are_not_cut_short(monkeypatch):
+    monkeypatch.setattr(tree_columns, "range", lambda start, stop, step: [stop - 2], raising=False)
+    ((_, names),) = tree_columns.row_names(None, 10**9 + 1, 2**20)
+    assert names.tolist() == ["999999999", "1000000000"]

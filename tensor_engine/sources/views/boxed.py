@@ -41,6 +41,10 @@ class View(Source):
     def is_decoded(self) -> bool:
         return self.unpacker is not None or self.base.is_decoded
 
+    @property
+    def null(self) -> Any:
+        return self.unpacker.null if self.unpacker else self.base.null
+
     def finish(self, cells: Array) -> Array:
         return self.unpacker(cells) if self.unpacker else self.base.finish(cells)
 
