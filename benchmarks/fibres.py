@@ -23,6 +23,7 @@ from benchmarks.stored import MEMORY, new_engine
 
 ENTRIES = 5e7
 WARM_UP = 200_000
+QUERIED = 5_000_000  # DuckDB takes about this many entries in one query.
 GROUPS = 20
 DAYS = 365
 EVENTS_PER_USER = 25
@@ -76,11 +77,16 @@ def engine_does(operation: Callable[[Any], Any], data: Data) -> Any:
 
 
 def duckdb_by_row(query: str, missing: float, data: Data) -> np.ndarray:
-    """Run a query that gives a result for each i, and return the results as a vector."""
+    """Run a query that gives a result for each i, and return the results as a vector.
+
+    DuckDB cannot spill the values of a median, so it gets a range of i at a time, which it finds without a scan.
+    """
+    results, step = np.full(data.shape[0], missing, np.float32), data.shape[0] * QUERIED // data.count + 1
     with connect(data) as connection:
-        rows, values = connection.sql(query).fetchnumpy().values()
-    results = np.full(data.shape[0], missing, np.float32)
-    results[rows] = values
+        for start in range(0, data.shape[0], step):
+            some = query.replace("from entries", f"from entries where i >= {start} and i < {start + step}")
+            rows, values = connection.sql(some).fetchnumpy().values()
+            results[rows] = values
     return results
 
 

@@ -114,9 +114,11 @@ def _term(rows: _Rows, function: Callable[[Block], Array], factors: Factors, tas
 
 
 class Slices:
-    """Reduces the entries that share an index on `axis` to one row of numbers, for each index that has entries.
+    """Runs reductions over each slice of a tensor, which is the entries that share a position on `axis`.
 
-    `scan` has the tensor with its axes rotated so that `axis` comes first.
+    The caller passes a `SliceSum`, which says what to add up for an entry. `rows` yields one row of sums for each slice
+    that has entries, and `total` adds up a function of those rows. `scan` must have its axes rotated so that `axis`
+    comes first.
     """
 
     def __init__(self, job: Job, scan: Scan, shape: Sequence[int], axis: int) -> None:

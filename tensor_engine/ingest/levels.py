@@ -26,7 +26,7 @@ Arrange: TypeAlias = Callable[[list[Array]], list[Array]]
 
 @dataclass(frozen=True)
 class Dense:
-    """This describes a level of a sparse format that stores no indices, as the rows of CSR do not.
+    """A level of a sparse format that stores no indices, such as the rows of CSR.
 
     It has `size` positions for each position of the level above.
     """

@@ -101,7 +101,9 @@ def repeat(count: Pointer, value: Pointer, out: Pointer) -> None:
 
 @Loop
 def keep(count: Pointer, mask: Pointer, values: Pointer, kept_count: Pointer, out: Pointer) -> None:
-    """Copy those of `count` values at which `mask` is true to `out`, and write their number to `kept_count`."""
+    """Copy the values at which `mask` is true to `out`, which needs room for all values, and count them in
+    `kept_count`.
+    """
     length, kept = count[0], 0
     for i in range(length):
         kept += mask[i] != 0

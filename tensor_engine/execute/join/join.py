@@ -56,7 +56,7 @@ class Join:
         """Yield partitions that read the dense arrays at the sorted `points`, for tasks to run.
 
         Each gives blocks with the points' keys and a column of values from each array. The points' own columns are
-        dropped.
+        dropped. `action` says how to route the points of a key range that is too large for one task.
         """
         costs = self._costs
         schema = Schema.of(costs.space, *costs.fields)
