@@ -9,7 +9,7 @@ import numpy as np
 
 from tensor_engine.execute.loading import Loaded
 from tensor_engine.execute.tiles import Traceable
-from tensor_engine.kernels import LazyModule
+from tensor_engine.kernels import LazyModule, read_only
 from tensor_engine.model import (
     Array,
     Block,
@@ -35,12 +35,6 @@ _STRIP = 52  # The sums of this many columns take 13 of AVX2's 16 registers.
 _kernels = LazyModule("tensor_engine.kernels.products")
 _totals = LazyModule("tensor_engine.kernels.totals")
 _wide = LazyModule("tensor_engine.kernels.wide_products")
-
-
-def _matrix(get: Callable[[], Loaded]) -> Array:
-    matrix = get().values.view()
-    matrix.flags.writeable = False  # Then one compiled version of the kernel serves all callers.
-    return matrix
 
 
 def _add_stretches(first: int, edges: Array, sources: Array, values: Array, matrix: Array, out: Array) -> None:
@@ -82,13 +76,13 @@ class Multiplied(Traceable):
         return Block(keys, filled_by(_totals.dot_stretches, keys, self.dtype, *arguments))
 
     def trace(self, task: Task, block: Block) -> Block:
-        if (matrix := _matrix(self.get)).shape[1] > 1:
+        if (matrix := read_only(self.get().values)).shape[1] > 1:
             raise Untraceable
         dotted: Any = self._dotted(block, matrix)
         return Block(dotted.keys, dotted.values.as_rows())
 
     def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
-        matrix, action = _matrix(self.get), self.action
+        matrix, action = read_only(self.get().values), self.action
         max_rows = task.batch(3 * matrix.shape[1] * self.dtype.itemsize)
         for block in batches(blocks, batch := task.batch(64), batch // 8):
             if matrix.shape[1] == 1:
@@ -128,7 +122,7 @@ def scatter_products(
     """
     (out,), keys = totals, targets.keys(block.keys)
     if out.shape[1] == 1:
-        factors = look_up(_matrix(get).reshape(-1), rows.keys(block.keys)).astype(out.dtype, copy=False)
+        factors = look_up(read_only(get().values).reshape(-1), rows.keys(block.keys)).astype(out.dtype, copy=False)
         products = factors * block.values.astype(out.dtype, copy=False)
         run_loop(_totals.add_at, keys, for_loop(keys), products, 1, out, len(out), seen)
         return
@@ -138,8 +132,10 @@ def scatter_products(
     if _sorts_targets(out) and (counted := counting_sort(keys, entries)):
         entries, low, ends = counted
         edges = np.append(0, ends)
-        _add_stretches(low, edges, entries.keys, entries.values, _matrix(get), out)
+        _add_stretches(low, edges, entries.keys, entries.values, read_only(get().values), out)
         seen[low : low + len(ends)] |= edges[1:] > edges[:-1]
     else:
-        _kernels.add_rows(keys, entries.keys, entries.values.astype(out.dtype, copy=False), _matrix(get), out)
+        _kernels.add_rows(
+            keys, entries.keys, entries.values.astype(out.dtype, copy=False), read_only(get().values), out
+        )
         _kernels.mark(keys, seen)

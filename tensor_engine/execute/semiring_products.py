@@ -8,7 +8,7 @@ import numpy as np
 
 from tensor_engine.execute.loading import Loaded
 from tensor_engine.execute.tiles import Traceable
-from tensor_engine.kernels import LazyModule
+from tensor_engine.kernels import LazyModule, read_only
 from tensor_engine.model import (
     Array,
     Block,
@@ -28,19 +28,12 @@ from tensor_engine.runtime import Task
 _kernels = LazyModule("tensor_engine.kernels.semirings")
 
 
-def _read_only(array: Array) -> Array:
-    """Return a view that cannot be written, so that one compiled version of a kernel serves all callers."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
 def _combine(
     semiring: Semiring, targets: Array, rows: Array, values: Array, matrix: Array, out: Array, seen: Array
 ) -> None:
     values = np.require(values, out.dtype, ["C", "W", "A"]) if semiring.reads(0) else np.empty(len(values), out.dtype)
     _kernels.combine_rows(
-        semiring.code, semiring.identity_of(out.dtype), targets, rows, values, _read_only(matrix), out, seen
+        semiring.code, semiring.identity_of(out.dtype), targets, rows, values, read_only(matrix), out, seen
     )
 
 
@@ -131,11 +124,11 @@ def sample_products(
         matrices, columns, factors = iter(loaded), iter(block.columns), []
         for rows in action.rows:
             if rows:
-                factors += [rows.keys(block.keys), _read_only(next(matrices)().values)]
+                factors += [rows.keys(block.keys), read_only(next(matrices)().values)]
             else:
                 own = next(columns).reshape(len(block), -1)
                 own = np.require(own, dtype if own.dtype == np.float16 else None, ["C", "A"])
-                factors += [np.arange(len(block), dtype=np.uint32), _read_only(own)]
+                factors += [np.arange(len(block), dtype=np.uint32), read_only(own)]
         out = np.full(len(block), action.semiring.identity_of(dtype))
         _kernels.dot_rows(action.semiring.code, *factors, out)
         yield Block(block.keys, out)

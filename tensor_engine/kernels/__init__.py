@@ -18,3 +18,10 @@ HEADER = 3
 BLOSC, BITS, WHOLE, STEPS = 2, 16, 17, 18
 #: The most arguments of a loop that is a step of a tile program.
 MAX_LOOP_ARGUMENTS = 9
+
+
+def read_only(array: Array) -> Array:
+    """Return a read-only view of an array, so that one compiled version of a kernel serves all callers."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

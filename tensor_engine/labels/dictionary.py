@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensor_engine.kernels import Array, LazyModule
+from tensor_engine.kernels import Array, LazyModule, read_only
 from tensor_engine.labels.columns import numbers
 from tensor_engine.labels.libraries import pa, pc
 
@@ -102,13 +102,6 @@ def values_of(keys: Keys, kind: Any) -> Any:
     return pc.cast(array, _integer_type(kind)).view(kind) if pa.types.is_temporal(kind) else pc.cast(array, kind)
 
 
-def _read_only(array: Array) -> Array:
-    """Return a read-only view of an array, so that one compiled version of a kernel serves all callers."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
 def _empty_array(length: int, dtype: Any) -> Array:
     """Return an uninitialised array whose pages are resident only once they are written, and only until it is freed.
 
@@ -155,7 +148,7 @@ class Dictionary:
     def _encode(self, keys: Keys, adds: bool) -> Array:
         codes, tables = np.empty(keys.length, np.int32), (self._slots, self._arena, self._places, self._used)
         data = keys.data if len(keys.data) >= 8 else np.append(keys.data, np.zeros(8, np.uint8))
-        _kernels.encode(_read_only(keys.offsets), _read_only(data), *tables, adds, codes)
+        _kernels.encode(read_only(keys.offsets), read_only(data), *tables, adds, codes)
         return codes
 
     def add(self, keys: Keys) -> Array:
