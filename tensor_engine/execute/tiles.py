@@ -12,7 +12,7 @@ import numpy as np
 from tensor_engine.kernels import FRAME, LazyModule, address_of
 from tensor_engine.model import MAX_TILES, Array, Block, Tile, TileProgram, Untraceable, fits_a_tile, for_loop
 from tensor_engine.runtime import Task, TaskShare
-from tensor_engine.store import Packed, Scan, Transform, frame_unpacker, unpacked_type
+from tensor_engine.store import Packed, Scan, Transform, new_cursor, unpack_into, unpacked_type
 
 Receiver = TypeVar("Receiver")
 
@@ -72,7 +72,7 @@ class _Output(Generic[Receiver]):
             self.counts[1] = length - self._tile_length
 
     def take(self) -> Block:
-        block, self._arrays = Block(*self._arrays)[: self.counts[0]], []
+        block, self._arrays = Block(*self._arrays)[: self.counts.item(0)], []
         self.counts[0] = 0
         return block
 
@@ -87,12 +87,11 @@ class TileRunner(Generic[Receiver]):
     def __init__(self, task: Task, example: Block) -> None:
         # The tiles take up to half of the room for a batch, and the outputs take the rest.
         self._task, self._program = task, TileProgram(min(FRAME, task.batch(2 * 8 * MAX_TILES)))
-        self._count, self._cursor, self._is_full = (np.zeros(size, np.int64) for size in (1, 2, 1))
+        self._count, self._is_full, self._cursor = np.zeros(1, np.int64), np.zeros(1, np.int64), new_cursor()
         self._outputs: list[_Output[Receiver]] = []
         self._inputs = [self._program.new_tile(array.dtype, self._count) for array in example.arrays]
         self._arrays = _copying_table(self._program, self._inputs)
-        self._frames = np.zeros((2, 6), np.int64)
-        self._step_tables: dict[int | None, Array] = {}
+        self._step_tables: dict[bool, Array] = {}
 
     @classmethod
     def traced(
@@ -135,56 +134,48 @@ class TileRunner(Generic[Receiver]):
         arguments = tiles[0].count, output.counts, output.table, len(tiles), self._is_full
         self._program.steps.append(self._program.step_of(_kernels.append, *arguments))
 
-    def _unpacking_steps(self, block_length: int) -> list[list[int]]:
+    def _unpacking_steps(self) -> list[list[int]]:
         program, (keys, values) = self._program, self._inputs
         # Values of one or two bytes are stored as wider ones.
         stored = values.memory if values.itemsize >= 4 else np.empty(FRAME, unpacked_type(values.dtype))
-        self._frames[:, 0] = frame_unpacker(keys.itemsize), frame_unpacker(stored.itemsize)
-        self._frames[:, 3] = program.address(keys), program.address(stored)
-        arguments = self._count, self._cursor, block_length, self._frames, np.empty(2 * FRAME, np.uint64)
+        unpack_into(self._cursor, keys.memory, stored)
+        unpacking = program.step_of(_kernels.unpack_next, self._count, self._cursor, np.empty(2 * FRAME, np.uint64))
         narrowing = [program.step_of(_kernels.cast, self._count, stored, values)] if values.itemsize < 4 else []
-        return [program.step_of(_kernels.unpack_next, *arguments), *narrowing]
+        return [unpacking, *narrowing]
 
-    def _steps(self, entries: Block | Packed) -> Array:
+    def _steps(self, is_packed: bool) -> Array:
         """Return the recorded steps as the integer table that the compiled loop runs, with a row for each step.
 
-        The table starts with steps that load the next few of `entries`, by copying them or, if compressed, unpacking
-        them.
+        The table starts with steps that load the next few entries, by unpacking them if `is_packed`, or by copying.
         """
-        block_length, program = entries.keys.block_length if isinstance(entries, Packed) else None, self._program
-        if block_length not in self._step_tables:
-            if block_length:
-                self._step_tables.clear()  # They share the table of frames.
-                first = self._unpacking_steps(block_length)
-            else:
-                first = [
-                    program.step_of(_kernels.copy_next, self._count, self._cursor, program.length, self._arrays, 2)
-                ]
-            self._step_tables[block_length] = np.array([*first, *program.steps], np.int64)
-        return self._step_tables[block_length]
+        if is_packed not in self._step_tables:
+            program, copying = self._program, (self._count, self._cursor, self._program.length, self._arrays, 2)
+            first = self._unpacking_steps() if is_packed else [program.step_of(_kernels.copy_next, *copying)]
+            self._step_tables[is_packed] = np.array([*first, *program.steps], np.int64)
+        return self._step_tables[is_packed]
 
     def run(self, entries: Block | Packed) -> Iterator[tuple[Receiver, Block]]:
         """Run the compiled steps on some entries, and yield ``(receiver, block)`` whenever an output is full."""
-        steps = self._steps(entries)
+        steps = self._steps(isinstance(entries, Packed))
         if isinstance(entries, Packed):
-            self._cursor[:] = 0, entries.keys.length
-            for row, chunks in zip(self._frames, (entries.keys, entries.values), strict=True):
-                row[1:3] = address_of(chunks.words), address_of(chunks.places)
+            entries.load(self._cursor)
         else:
             entries = Block(*map(for_loop, entries.arrays))
-            self._cursor[:] = 0, len(entries)
+            self._cursor[:2] = 0, len(entries)
             self._arrays[:, 0] = list(map(address_of, entries.arrays))
         entry_bytes = max(1, sum(output.entry_bytes for output in self._outputs))
         length = min(_OUTPUT_LENGTH, TaskShare.BATCH.of(self._task.memory) // (4 * entry_bytes))
-        while self._cursor[0] < self._cursor[1]:
+        while self._cursor.item(0) < self._cursor.item(1):
             self._task.checkpoint()
             for output in self._outputs:
                 output.make_room(max(length, self._program.length))
             self._is_full[0] = False
             _kernels.run(steps, len(steps), self._count, self._is_full)
-            if self._count[0] < 0 and isinstance(entries, Packed):
+            if self._count.item() < 0 and isinstance(entries, Packed):
                 raise entries.damage()
-            yield from ((each.receiver, each.take()) for each in self._outputs if each.counts[0] > each.counts[1])
+            for output in self._outputs:
+                if output.counts.item(0) > output.counts.item(1):
+                    yield output.receiver, output.take()
 
     def read(self, scan: Scan) -> Iterator[tuple[Receiver, Block]]:
         """Run the compiled steps on all of a scan, and yield ``(receiver, block)`` whenever an output is full.

@@ -6,9 +6,11 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy import int64, uint8
 
+from tensor_engine.kernels import BLOSC
 from tensor_engine.kernels.jit import inline
-from tensor_engine.kernels.loops import Loop, Pointer, after
+from tensor_engine.kernels.loops import Loop, Pointer, after, retyped
 
 _ALL_BITS = 2**32 - 1
 
@@ -76,24 +78,26 @@ def compute(words: Pointer, chunks: Pointer, count: int) -> None:
     third number.
     """
     for number in range(0, count * can_check(), 3):
-        one, two, three, a, b, c = _three(words, chunks, number, count)
+        one, two, three, a, b, c = _three(retyped(words, int64), chunks, number, count)
         one[2], two[2], three[2] = a, b, c
 
 
 @Loop
-def confirm(words: Pointer, nbytes: int, chunks: Pointer, count: int, is_confirmed: Pointer) -> None:
-    """Set ``is_confirmed[0]`` to whether each of `count` chunks in `words` has the CRC-32C that is expected of it.
+def confirm(base: int, end: int, chunks: Pointer, count: int, frames: Pointer) -> None:
+    """Check that each of `count` chunks has the CRC-32C that is expected of it, and count those that are bit-packed.
 
-    A row of `chunks` has a start and a size in bytes, and the expected checksum. The answer is also no if the processor
-    lacks the instruction, or if a chunk is not whole words within the first `nbytes`.
+    A row of `chunks` has a start and a size in bytes, and the expected checksum. Starts count from the address `base`,
+    and the bytes stop at `end`. ``frames[0]`` gets the count, or -1 if the chunks could not be confirmed. That is also
+    the answer if the processor lacks the instruction, or if a chunk is not whole words.
     """
-    is_confirmed[0] = False
+    frames[0], found = -1, 0
     for row in range(0, 3 * count, 3):
         start, size = chunks[row], chunks[row + 1]
-        if not can_check() or (start | size) & 7 or (start | size) < 0 or size > nbytes - start:
+        if not can_check() or (start | size) & 7 or (start | size - 1) < 0 or size > end - start:
             return
+        found += retyped(base, uint8)[start] != BLOSC
     for number in range(0, count, 3):
-        one, two, three, a, b, c = _three(words, chunks, number, count)
+        one, two, three, a, b, c = _three(retyped(base, int64), chunks, number, count)
         if (a != one[2]) | (b != two[2]) | (c != three[2]):
             return
-    is_confirmed[0] = True
+    frames[0] = found

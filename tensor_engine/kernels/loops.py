@@ -84,11 +84,15 @@ def _aligned(typing_context: Any, pointer: Any) -> Any:
 
 
 def _retyped(typing_context: Any, pointer: Any, kind: Any) -> Any:
-    """Return a pointer to the same memory, whose elements have the type `kind`, or that of another pointer."""
+    """Return a pointer to the memory at a pointer or an address, with elements of the type `kind`.
+
+    `kind` may also be another pointer, whose type is taken.
+    """
     result = numba.types.CPointer(kind.dtype)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(result))
+        convert = builder.inttoptr if isinstance(pointer, numba.types.Integer) else builder.bitcast
+        return convert(arguments[0], context.get_value_type(result))
 
     return result(pointer, kind), generate
 

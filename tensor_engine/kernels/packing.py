@@ -185,7 +185,7 @@ def pack(
 
     The arrays lie end to end in `lines`, and a chunk has the same range of each. They hold int32 or int64, which are
     the bits of floats if `mode` is WHOLE. The start and the size in bytes of each chunk go into a row of three in
-    `chunks`.
+    `chunks`, followed by -1 in the place of its checksum.
 
     `room` is work space for three *frames*, the groups that are packed with one width, of unsigned numbers of the same
     size. `words` needs the room of the numbers, and 90 more for each frame. A number that is too long for its frame's
@@ -198,7 +198,7 @@ def pack(
         tally[bits] = 0
     for low in range(0, total, length):
         stop, chunk = min(low + length, total), after(chunks, low // length * 3)
-        chunk[0] = 8 * at
+        chunk[0], chunk[2] = 8 * at, -1
         for line in range(line_count):
             for first in range(low, stop, FRAME):
                 count, own, start, numbers = min(FRAME, stop - first), BITS, 0, retyped(digits, lines)

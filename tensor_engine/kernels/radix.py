@@ -8,8 +8,10 @@ costs further rounds only for the keys that are crowded.
 A wide key is seen through a window of 64 bits, which moves down as the keys of a stretch come to share more.
 """
 
+import functools
 from typing import Any
 
+import llvmlite.binding
 import numpy as np
 from numpy import int64, uint64
 
@@ -24,6 +26,8 @@ _FAN_BITS = 9
 _DIGIT_BITS = 11
 _SHORT = 32  # This is the longest stretch that insertion handles.
 _COARSE = 8  # A range of fewer bits than this says too little about the bits below it.
+
+host_processor = functools.cache(llvmlite.binding.get_host_cpu_name)
 
 
 @inline

@@ -45,21 +45,22 @@ def copy_next(count: Pointer, cursor: Pointer, length: int, arrays: Pointer, arr
 
 
 @Loop
-def unpack_next(count: Pointer, cursor: Pointer, block_length: int, arrays: Pointer, spare: Pointer) -> None:
+def unpack_next(count: Pointer, cursor: Pointer, spare: Pointer) -> None:
     """Decompress the next frame of bit-packed keys and values into small buffers, and set `count` to its length.
 
-    The count becomes -1 if a frame is damaged. `cursor` has the number of entries that are done, which is advanced, and
-    the total. `arrays` has a row for the keys and one for the values: the addresses of an `unpack_frame`, of the packed
-    words, of the table of chunks and of the buffer, and then room for the span of words that is left of a chunk.
+    The count becomes -1 if a frame is damaged. `cursor` begins with the number of entries that are done, which is
+    advanced, their total, and the length of a block. Then come pairs, with one number for the keys and one for the
+    values. They are the addresses from which the chunks' starts count, of the tables of chunks, of an `unpack_frame`
+    and of the buffers. Last comes room for the two spans of words that are left of the chunks.
     """
-    block, done = cursor[0] // block_length, cursor[0] % block_length
-    count[0] = length = min(FRAME, block_length - done, cursor[1] - cursor[0])
-    for row in range(0, 12 if length else 0, 6):
-        span = after(arrays, row + 4)
+    block, done = cursor[0] // cursor[2], cursor[0] % cursor[2]
+    count[0] = length = min(FRAME, cursor[2] - done, cursor[1] - cursor[0])
+    for array in range(2 if length else 0):
+        own, span = after(cursor, 3 + array), after(cursor, 11 + 2 * array)
         if done == 0:
-            copy_memory(arrays[row + 2] + 24 * block, span, 16)
+            copy_memory(own[2] + 24 * block, span, 16)
             span[0], span[1] = span[0] >> 3, (span[0] + span[1]) >> 3
-        call_loop(arrays[row], (count, arrays[row + 1], span, arrays[row + 3], spare))
+        call_loop(own[4], (count, own[0], span, own[6], spare))
         if span[0] < 0:
             count[0] = -1
             return

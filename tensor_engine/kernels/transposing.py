@@ -10,10 +10,11 @@ and a page's *link* is the next page of its bucket.
 
 from typing import Any
 
-from numpy import int64, uint64
+from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import copy_bytes, high_product, inline, kernel, pointer_like, prefetch
+from tensor_engine.kernels.jit import high_product, inline, kernel, prefetch
+from tensor_engine.kernels.loops import Loop, Pointer, after, call_loop, copy_memory, element_bytes, retyped
 
 _AHEAD = 32  # The places of entries are prefetched this many entries ahead.
 _PAGES_AHEAD = 4
@@ -105,47 +106,65 @@ def take_pages(records: Array, pages: Array, page: int, group: uint64, keys: Arr
 
 
 @inline
-def _end_of_group(keys: Any, start: uint64, stop: uint64, last: uint64) -> uint64:
+def _end_of_group(keys: Pointer, start: int, stop: int, last: uint64) -> int:
     """Return the position of the first of the sorted keys that is greater than `last`, or else `stop`."""
-    for step in uint64(_STEP * _STEP), uint64(_STEP):
-        while start + step <= stop and keys[start + step - _1] <= last:
+    for step in _STEP * _STEP, _STEP:
+        while start + step <= stop and keys[start + step - 1] <= last:
             start += step
-    if start + uint64(_STEP) > stop:
+    if start + _STEP > stop:
         while start < stop and keys[start] <= last:
-            start += _1
+            start += 1
         return start
-    inside = uint64(0)
+    inside = 0
     for i in range(_STEP):  # Counting needs no branch that the processor would have to guess.
-        inside += uint64(keys[start + uint64(i)] <= last)
+        inside += keys[start + i] <= last
     return start + inside
 
 
-@kernel
-def merge_groups(sources: Array, spans: Array, targets: Array, group: uint64, keys: Array) -> bool:
-    """Merge the next entries of sorted blocks into a new block, by copying whole ranges of `group` consecutive keys.
+@Loop
+def merge_groups(
+    heads: Pointer,
+    runs: Pointer,
+    run_count: int,
+    group: int,
+    unpack_next: int,
+    spare: Pointer,
+    keys: Pointer,
+    values: int,
+    value_bytes: int,
+    length: int,
+    state: Pointer,
+) -> None:
+    """Merge sorted runs into `length` `keys` and `values`, by copying whole ranges of `group` consecutive keys.
 
-    Within a range, the blocks are taken in turn. Return False if that order does not sort the keys. `sources` has a row
-    for each block, with the addresses of its arrays. `spans` has the start and the stop of each block's remaining
-    entries, and is advanced. `targets` has the address and the bytes of an entry for each array of the new block, whose
-    `keys` come first.
+    Within a range, the runs are taken in turn. No run has a key left that is below its item of `heads`. Its row of
+    `runs` has the start and the stop of the entries that are at hand, the addresses of their keys and values, and the
+    address of a cursor with which the loop `unpack_next` gets more. A run that has ended has a negative stop.
+
+    ``state[0]`` is the number of entries that are filled, and is advanced. If the loop stops early, ``state[1]`` is the
+    run that needs more input, or has a damaged frame. It is -1 if the runs' order does not sort the keys.
     """
-    done, count = uint64(0), uint64(len(keys))
-    while done < count:
-        least = ~uint64(0)
-        for block in range(len(sources)):
-            if spans[block, 0] < spans[block, 1]:
-                least = min(least, uint64(pointer_like(sources[block, 0], keys)[spans[block, 0]]))
-        last = least + min(group - _1 - least % group, ~least)
-        for block in range(len(sources)):
-            own, start = pointer_like(sources[block, 0], keys), uint64(spans[block, 0])
-            stop = _end_of_group(own, start, min(uint64(spans[block, 1]), start + count - done), last)
-            if stop == start:
-                continue
-            if done and own[start] <= keys[done - _1]:
-                return False
-            for array in range(len(targets)):
-                size = targets[array, 1]
-                source, target = sources[block, array] + int64(start) * size, targets[array, 0] + int64(done) * size
-                copy_bytes(source, target, int64(stop - start) * size)
-            spans[block, 0], done = stop, done + stop - start
-    return True
+    size, key_bytes = uint64(group), element_bytes(keys)
+    while True:
+        least = heads[0]
+        for run in range(run_count):
+            least = min(least, heads[run])
+        last = least + min(size - _1 - least % size, ~least)
+        for run in range(run_count):
+            row = after(runs, 5 * run)
+            while heads[run] <= last and row[1] >= 0:
+                if row[0] == row[1]:
+                    row[0], state[1] = 0, run
+                    call_loop(unpack_next, (after(row, 1), row[4], spare))
+                    if row[1] <= 0:
+                        return
+                own, start, done = retyped(row[2], keys), row[0], state[0]
+                if done and own[start] <= keys[done - 1]:
+                    state[1] = -1
+                    return
+                row[0] = stop = _end_of_group(own, start, min(row[1], start + length - done), last)
+                copy_memory(after(own, start), after(keys, done), (stop - start) * key_bytes)
+                copy_memory(row[3] + start * value_bytes, values + done * value_bytes, (stop - start) * value_bytes)
+                heads[run], state[0] = own[min(stop, row[1] - 1)], done + stop - start
+                if state[0] == length:
+                    return

@@ -135,34 +135,36 @@ def unpack_frame(count: Pointer, words: Pointer, span: Pointer, out: Pointer, sp
 
 @Loop
 def unpack_chunks(
-    unpack: int, words: Pointer, chunks: Pointer, sizes: Pointer, out: Pointer, spare: Pointer, state: Pointer
+    unpack: int, base: int, chunks: Pointer, lines: int, length: int, block: int, size: int, out: int, room: Pointer
 ) -> None:
-    """Decompress consecutive bit-packed chunks from `words` into the matrix `out`. Each fills a range of its columns.
+    """Decompress consecutive bit-packed chunks into the matrix at the address `out`. Each fills `block` of its columns.
 
-    A chunk consists of frames, which are groups of numbers that are packed with one bit width, and `unpack` is the
-    address of a compiled `unpack_frame`. A row of `chunks` has a start and a size in bytes, and a checksum. `sizes` has
-    the rows and the columns of `out`, the columns of one chunk, and the bytes of a number. `spare` is room for three
-    frames of uint64. ``state[1]`` becomes -1 if a frame is damaged. Chunks that blosc compressed are skipped, and
-    counted in ``state[3]``.
+    The matrix has `lines` rows of `length` numbers, of `size` bytes each. A chunk consists of frames, which are groups
+    of numbers that are packed with one bit width, and `unpack` is the address of a compiled `unpack_frame`. A row of
+    `chunks` has a start, which counts from the address `base`, a size in bytes, and a checksum.
+
+    `room` has three frames of int64 and four more. The first becomes -1 if a frame is damaged. Otherwise it becomes the
+    number of chunks that were skipped because blosc compressed them.
     """
-    lines, length, block, size = sizes[0], sizes[1], sizes[2], sizes[3]
-    span, rest = after(state, 1), after(spare, FRAME)
+    count, span, short, spare = after(room, 1), after(room, 2), after(room, 4), after(room, 4 + FRAME)
+    room[0] = 0
     for start in range(0, length, block):
         chunk, stop = after(chunks, start // block * 3), min(start + block, length)
-        if retyped(words, uint8)[chunk[0]] == BLOSC:
-            state[3] += 1
+        if retyped(base, uint8)[chunk[0]] == BLOSC:
+            room[0] += 1
             continue
         span[0], span[1] = chunk[0] >> 3, (chunk[0] + chunk[1]) >> 3
         for line in range(lines):
             for first in range(start, stop, FRAME):
-                state[0] = count = min(FRAME, stop - first)
-                target = after(out, (line * length + first) * size)
+                count[0] = min(FRAME, stop - first)
+                target = retyped(out + (line * length + first) * size, room)
                 # A shorter frame is unpacked apart, because more numbers may be written than it has.
-                call_loop(unpack, (state, words, span, target if count == FRAME else retyped(spare, uint8), rest))
+                call_loop(unpack, (count, base, span, target if count[0] == FRAME else short, spare))
                 if span[0] < 0:
+                    room[0] = -1
                     return
-                if count < FRAME:
-                    copy_memory(spare, target, count * size)
+                if count[0] < FRAME:
+                    copy_memory(short, target, count[0] * size)
 
 
 @inline

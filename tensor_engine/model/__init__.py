@@ -95,5 +95,5 @@ from tensor_engine.model.tiles import (
     for_loop,
     run_loop,
 )
-from tensor_engine.model.transposing import BucketLayout, GroupBuckets, merged_by_groups
+from tensor_engine.model.transposing import BucketLayout, GroupBuckets
 from tensor_engine.model.value_order import CENSUS, ValueKernel

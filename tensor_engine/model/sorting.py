@@ -33,7 +33,7 @@ def is_sorted(keys: Array) -> bool:
 def sort_keys(keys: Array, spare: Array | None = None) -> Array:
     """Return the keys sorted. `keys` may be overwritten, and so may `spare`, a work array of the same size and type."""
     keys = np.ascontiguousarray(keys)
-    if keys.ndim == 2 or (_RADIX_LEAST <= len(keys) < 2**32 and not _has_wide_vectors() and _is_spread(keys)):
+    if keys.ndim == 2 or (_RADIX_LEAST <= len(keys) < 2**32 and _suits_radix_sort(keys)):
         spare = np.empty(keys.size * (len(keys) > _radix.CACHED), keys.dtype) if spare is None else spare
         _radix.radix_sort(*flat_rows(keys), spare.reshape(-1))
     else:
@@ -43,9 +43,18 @@ def sort_keys(keys: Array, spare: Array | None = None) -> Array:
 
 @functools.cache
 def _has_wide_vectors() -> bool:
-    """Return whether the processor has AVX-512, with which NumPy sorts in half the time of the radix sort."""
+    """Return whether the processor has AVX-512, with which NumPy usually takes half the radix sort's time."""
     extensions = np.show_config("dicts")["SIMD Extensions"]
     return not {"AVX512_SKX", "X86_V4"}.isdisjoint(extensions.get("baseline", []) + extensions.get("found", []))
+
+
+def _suits_radix_sort(keys: Array) -> bool:
+    """Return whether the radix sort is faster than NumPy's for these keys on this processor."""
+    if not _has_wide_vectors():
+        return _is_spread(keys)
+    # NumPy's AVX-512 sort relies on an instruction that AMD's Zen 4 runs as microcode. It then takes 40 ns for a key,
+    # where the radix sort takes 3 to 7.
+    return bool(_radix.host_processor() == "znver4")
 
 
 def _is_spread(keys: Array) -> bool:

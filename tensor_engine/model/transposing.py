@@ -5,22 +5,22 @@ within each group. So it is enough to append each entry to a bucket for its grou
 bucket is a chain of short pages from one pool, as its length is not known beforehand.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from tensor_engine.kernels import LazyModule, address_of
+from tensor_engine.kernels import LazyModule, read_only
 from tensor_engine.model.block import Block, Schema
 from tensor_engine.model.sorting import is_sorted, raw_rows
+from tensor_engine.model.tiles import for_loop
 
 _kernels = LazyModule("tensor_engine.kernels.transposing")
 
 _PAGE_BITS = 6, 5, 4, 3  # Longer pages are read faster, but each bucket leaves a part of one empty.
 _PAGE_BYTES = 20  # These bytes hold a page's link, its row in the list of pages, and at most one bucket's cursor.
 _EMPTY = 3  # At most one place in this many is set aside for the empty ends of pages.
-_STRETCH = 6  # entries that each block must have in a group, on average, for a merge to move them as one
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,7 @@ class GroupBuckets:
     def add(self, block: Block) -> None:
         """Add entries, which must not take the count beyond the capacity."""
         assert self.count + len(block) <= self._layout.capacity
-        keys, values = (np.require(array, None, ["C", "A"]).view() for array in block.arrays)
-        keys.flags.writeable = values.flags.writeable = False  # Then one compiled kernel serves all callers.
+        keys, values = read_only(for_loop(block.keys)), read_only(for_loop(block.values))
         buckets = self._cursors, self._links, self._layout.page_bits, self._records
         self._pages = _kernels.append_to_buckets(keys, *raw_rows(values), *self._division, *buckets, self._pages)
         self.count += len(block)
@@ -112,32 +111,3 @@ class GroupBuckets:
             assert is_sorted(some.keys), "The keys of a group came out of order."
             yield some
         self._clear()
-
-
-def merged_by_groups(blocks: Sequence[Block], schema: Schema, group: int, batch: int) -> Iterator[Block] | None:
-    """Return an iterator that merges sorted blocks into blocks of `batch` entries, or None if this way does not suit.
-
-    Each block's entries with the same ``key // group`` are copied in one piece, so they must all come after the
-    matching ones of the block before. The result is None if those pieces would be short, or if the keys have several
-    words.
-    """
-    if blocks[0].keys.ndim > 1 or not 1 < group < 2**64:
-        return None
-    lengths = list(map(len, blocks))
-    groups = max(block.last for block in blocks) // group - min(block.first for block in blocks) // group
-    if groups * len(blocks) * _STRETCH > sum(lengths):
-        return None
-    return _merge(blocks, lengths, schema, group, batch)
-
-
-def _merge(blocks: Sequence[Block], lengths: list[int], schema: Schema, group: int, batch: int) -> Iterator[Block]:
-    dtypes = [field.dtype for field in schema.fields]
-    arrays = [list(map(np.ascontiguousarray, block.arrays, dtypes)) for block in blocks]  # They must stay alive.
-    sources = np.array([list(map(address_of, own)) for own in arrays], np.intp)
-    spans, total = np.array([(0, length) for length in lengths], np.int64), sum(lengths)
-    for start in range(0, total, batch):
-        merged = schema.empty(min(batch, total - start))
-        targets = np.array([(address_of(array), array.nbytes // len(array)) for array in merged.arrays], np.intp)
-        is_in_order = _kernels.merge_groups(sources, spans, targets, np.uint64(group), merged.keys)
-        assert is_in_order, "The keys of a group came out of order."
-        yield merged

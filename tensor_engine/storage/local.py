@@ -101,8 +101,11 @@ class _LocalUpload(Upload):
     def write_all(self, buffers: Sequence[Any]) -> None:
         for start in range(0, len(buffers), _BUFFERS_PER_WRITE):
             some = buffers[start : start + _BUFFERS_PER_WRITE]
-            with explain_full_disk(self._path):
+            try:
                 written = os.writev(self._file.fileno(), some)
+            except OSError:  # Entering the context for every write would be a sixth of the time that holds the GIL.
+                with explain_full_disk(self._path):
+                    raise
             if written < sum(map(len, some)):
                 self.write(b"".join(some)[written:])
 

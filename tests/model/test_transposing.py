@@ -1,21 +1,11 @@
-"""The buckets and the merge that sort a transposed tensor, against a plain sort."""
+"""The buckets that sort a transposed tensor, against a plain sort."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensor_engine.model import (
-    Block,
-    BucketLayout,
-    Field,
-    GroupBuckets,
-    KeySpace,
-    Schema,
-    batches,
-    concatenate,
-    merged_by_groups,
-)
+from tensor_engine.model import Block, BucketLayout, Field, GroupBuckets, KeySpace, Schema, batches, concatenate
 
 #: The size of a group, on both sides of each limit of the keys and the records.
 GROUPS = [2, 3, 1000, 2**32 // 50, 2**32 - 1, 2**32, 2**32 + 1, 2**63 // 50]
@@ -71,17 +61,3 @@ def test_buckets_are_declined_where_they_do_not_pay_or_apply():
     assert BucketLayout.within(2**30, Schema.of(KeySpace((10**6, 9)), values), 9, 10**6, 10**6) is None
     assert BucketLayout.within(2**20, Schema.of(KeySpace((10**6, 9)), values), 9, 10**6, 10**9) is None
     assert BucketLayout.within(2**20, Schema.of(KeySpace((3, 2**62)), values), 2**62, 3, 10**6) is None
-
-
-@given(st.sampled_from(GROUPS[2:]), st.sampled_from(["?", "f4", "c16"]), st.integers(1, 5), st.integers(1, 700))
-def test_runs_are_merged_group_by_group(group, dtype, count, batch):
-    schema, block = transposed_entries(batch, group, dtype)
-    runs = [run.take(run.keys.argsort()) for run in batches([block], -(-len(block) // count))]
-    assert_sorts(list(merged_by_groups(runs, schema, group, batch)), block)
-    assert merged_by_groups(runs, schema, 2, batch) is None
-
-
-def test_a_merge_reaches_the_last_key_of_a_word():
-    keys = np.arange(2**64 - 100, 2**64, dtype="u8")
-    schema, block = Schema((Field(keys.dtype), Field(keys.dtype))), Block(keys, keys)
-    assert_sorts(list(merged_by_groups([block[:60], block[60:]], schema, 2**63 + 1, 70)), block)

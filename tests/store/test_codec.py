@@ -23,14 +23,18 @@ CELLS = {
 }
 
 
-def chunks_of(encoded, block_length, length):
-    starts = itertools.accumulate(map(len, encoded), initial=0)
+def chunks_of(encoded, block_length, length, origin=80):
+    starts = itertools.accumulate(map(len, encoded), initial=origin)
     places = np.array([(start, len(each), checksum(each)) for start, each in zip(starts, encoded, strict=False)])
-    return codec.Chunks(b"".join(encoded), places, block_length, length)
+    return codec.Chunks(np.frombuffer(b"".join(encoded), "u1"), origin, places, block_length, length)
+
+
+def packed(array, is_keys):
+    return codec.packed(array, is_keys, len(array))[0]
 
 
 def round_trip(arrays, encoders, is_keys):
-    encoded = [bytes(encode(array, is_keys, len(array))[0]) for encode, array in zip(encoders, arrays, strict=False)]
+    encoded = [bytes(encode(array, is_keys)[0]) for encode, array in zip(encoders, arrays, strict=False)]
     chunks = chunks_of(encoded, len(arrays[0]), sum(map(len, arrays)))
     return codec.decode(chunks, Field(arrays[0].dtype, arrays[0].shape[1:]), is_keys)
 
@@ -39,11 +43,14 @@ def round_trip(arrays, encoders, is_keys):
 def test_the_first_damaged_chunk_is_found(encoded, are_words, data):
     encoded = [each + bytes(-len(each) % 8 * are_words) for each in encoded]
     chunks = chunks_of(encoded, 1, len(encoded))
-    assert chunks.first_damaged() is None
-    changed, place = bytearray(chunks.data), data.draw(st.integers(0, len(chunks.data) - 1))
+    assert chunks.check() == all(each[0] != codec.BLOSC for each in encoded)
+    changed, place = chunks.data.copy(), data.draw(st.integers(0, len(chunks.data) - 1))
     changed[place] ^= 1 << data.draw(st.integers(0, 7))
-    for damaged in bytes(changed), chunks.data[:place]:
-        assert chunks._replace(data=damaged).first_damaged() == (chunks.places[:, 0] <= place).sum() - 1
+    for damaged, is_cut_short in (changed, False), (chunks.data[:place], True):
+        with pytest.raises(codec.DamagedChunk) as caught:
+            chunks._replace(data=damaged).check()
+        assert caught.value.number == (chunks.places[:, 0] <= chunks.origin + place).sum() - 1
+        assert caught.value.is_cut_short == is_cut_short
 
 
 @settings(max_examples=300)
@@ -52,7 +59,7 @@ def test_the_first_damaged_chunk_is_found(encoded, are_words, data):
     st.sampled_from("u4 u8 keys4 keys8 ? i1 u1 i2 u2 i4 i8 f2 f4 f8 c8 c16 M8[s]".split()),  # noqa: SIM905
     st.sampled_from([(), (), (2,), (3,), (2, 3)]),
     st.lists(st.sampled_from([1, 2, 63, 65, 4095, 4096, 4097, 9000]), min_size=1, max_size=3),
-    st.permutations([codec.packed, codec.packed, codec.compressed]),
+    st.permutations([packed, packed, codec.compressed]),
     st.integers(0, 9),
 )
 def test_every_bit_comes_back(cells, kind, row, lengths, encoders, seed):
@@ -72,7 +79,7 @@ def test_every_bit_comes_back(cells, kind, row, lengths, encoders, seed):
 def test_a_store_is_hardly_larger_than_blosc_would_make_it(cells):
     array, encode = CELLS[cells](np.random.default_rng(0), 2**15), codec.Encoder(False, True, 2**15)
     for _ in range(2):
-        assert len(encode(array)[0]) <= 1.04 * len(codec.compressed(array, False, 2**15)[0])
+        assert len(encode(array)[0][0]) <= 1.04 * len(codec.compressed(array, False)[0])
 
 
 @given(st.sampled_from(list(CELLS)), st.sampled_from(["u4", "u8", "f4", "i1", "c16"]), st.booleans(), st.data())
@@ -83,18 +90,18 @@ def test_chunks_do_not_depend_on_how_many_are_encoded_at_once(cells, dtype, is_f
 
     def encoded(pieces):
         encode = codec.Encoder(dtype[0] == "u", is_for_store, 300)
-        return [bytes(chunk) for piece in pieces for chunk in encode(piece)]
+        return [(bytes(data), crc) for piece in pieces for data, crc in encode(piece)]
 
     assert encoded(np.split(array, cuts)) == encoded(np.split(array, range(300, len(array), 300)))
 
 
 def test_counts_take_a_few_bits():
-    (chunk,) = codec.packed(np.random.default_rng(0).geometric(0.7, 2**15).astype("f4"), False, 2**15)
+    chunk, _ = packed(np.random.default_rng(0).geometric(0.7, 2**15).astype("f4"), False)
     assert len(chunk) < 2**15 * 3 / 8
 
 
 def test_a_chunk_that_is_not_whole_is_never_read_beyond_its_end():
-    chunk = bytes(codec.packed(CELLS["counts"](np.random.default_rng(0), 5000), False, 5000)[0])
+    chunk = bytes(packed(CELLS["counts"](np.random.default_rng(0), 5000), False)[0])
     field = Field(np.dtype("i8"))
     for data in (
         chunk[:-8],
@@ -107,10 +114,15 @@ def test_a_chunk_that_is_not_whole_is_never_read_beyond_its_end():
             codec.decode(chunks_of([data], 5000, 5000), field, False)
 
 
-@given(st.lists(st.tuples(st.integers(1, 300), st.booleans()), max_size=12))
-def test_checksums_of_many_chunks_are_those_of_the_library(shapes):
+@given(st.sampled_from(list(CELLS)), st.integers(1, 4000))
+def test_checksums_of_many_chunks_are_those_of_the_library(cells, count):
+    chunks = codec.Encoder(False, True, 300)(CELLS[cells](np.random.default_rng(0), count))
+    assert [crc for _, crc in chunks] == [checksum(bytes(data)) for data, _ in chunks]
+
+
+def test_blosc_is_taken_up_again_after_a_stretch_that_it_does_not_suit():
     random = np.random.default_rng(0)
-    chunks = [
-        (np.frombuffer(data, "u1") if is_array else data) for n, is_array in shapes for data in [random.bytes(8 * n)]
-    ]
-    assert codec.checksums_of(chunks) == list(map(codec.checksum, chunks))
+    counts, pattern = random.geometric(0.7, 100 * 1000).astype("f8"), np.tile(random.random(10), 300 * 100)
+    chunks = codec.Encoder(False, True, 1000)(np.concatenate([counts, pattern, counts]))
+    uses_blosc = np.array([data[0] == codec.BLOSC for data, _ in chunks])
+    assert not uses_blosc[:100].any() and uses_blosc[100 + 128 : 400].all() and not uses_blosc[400:].any()

@@ -1,10 +1,9 @@
 """The merge of sorted runs."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 
 from tensor_engine.execute.sort.combine import sorted_batches
-from tensor_engine.model import Block, Combine, Schema, combined, counting_sort, merged_by_groups, sort_distinct
+from tensor_engine.model import Block, Combine, Schema, combined, counting_sort, sort_distinct
 from tensor_engine.runtime import Task, TaskShare
 from tensor_engine.store import Interleaved, Scan, concatenated_ranges, rounds
 
@@ -26,10 +25,11 @@ def sorting_bytes(schema: Schema) -> int:
 def long_batch(task: Task, schema: Schema) -> int:
     """Return how many entries of `schema` a task may put in a batch that it only copies and does not sort.
 
-    This leaves room for the batch before, which may still be in use.
+    This leaves room for the batch before, which may still be in use. The result is a power of two, as the length of a
+    stored block usually is, so that batches can be written without being copied.
     """
     fitting = TaskShare.BATCH.of(task.memory) // (3 * schema.entry_bytes)
-    return max(1, min(_LONG_BATCH, fitting))
+    return 1 << max(1, min(_LONG_BATCH, fitting)).bit_length() - 1
 
 
 class Merged(Interleaved):
@@ -52,13 +52,10 @@ class Merged(Interleaved):
         best = max(_BATCH_BYTES * 7 // 8 // self.schema.fields[0].dtype.itemsize, self._depth * _SLICE)
         batch = max(1, min(best, TaskShare.BATCH.of(task.memory) // sorting_bytes(self.schema)))
         for blocks in rounds(task, self._scans, batch):
-            moved = merged_by_groups(
-                [block for _, block in blocks], self.schema, self._group, long_batch(task, self.schema)
-            )
-            for block, is_mixed in zip(moved, itertools.repeat(False)) if moved else concatenated_ranges(blocks, batch):
+            for block, is_mixed in concatenated_ranges(blocks, batch):
                 task.checkpoint()
                 yield combined(self._sorted(block), self._combine) if is_mixed else block
-            del blocks, moved
+            del blocks
 
     def _sorted(self, block: Block) -> Block:
         """Stably sort a block that was concatenated from several sorted sequences by key, and return the result.

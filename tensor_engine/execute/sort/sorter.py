@@ -10,6 +10,7 @@ from operator import attrgetter
 
 from tensor_engine.errors import BudgetError
 from tensor_engine.execute.sort.combine import run_bytes
+from tensor_engine.execute.sort.group_merge import MergedByGroups, has_long_stretches
 from tensor_engine.execute.sort.merge import Merged
 from tensor_engine.execute.sort.runs import RunMaker, RunStep
 from tensor_engine.model import BucketLayout, Combine, Schema
@@ -218,9 +219,11 @@ class Sorter:
     def _merged(self, runs: Sequence[BlockList], depth: int, is_last: bool = False) -> Scan:
         cursors = depth + sum(self._cursors(runs)) - len(runs)
         ahead = self.request_bytes(cursors, is_last)
-        # A merge of few runs has room to decode several blocks of each at once, which saves steps in Python.
-        room = _DECODING_BYTES * (not ahead and cursors * _DECODING_BYTES <= self._cursor_bytes)
+        # A merge of few runs has room to read and decode several blocks of each at once, which saves steps in Python.
+        room = 0 if ahead else min(_DECODING_BYTES, self._cursor_bytes // max(1, cursors))
         lists = [BlockList(self._schema, run.parts, ahead=ahead, room=room) for run in runs]
+        if has_long_stretches(self._schema, runs, self._group):
+            return MergedByGroups(self._schema, lists, depth, self._group)
         return Merged(self._schema, lists, self._combine, depth, self._group)
 
     def _make_runs(self, partitions: Iterable[Blocks], phase: str) -> Iterator[BlockList]:

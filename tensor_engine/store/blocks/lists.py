@@ -9,7 +9,8 @@ import numpy as np
 
 from tensor_engine.model import Array, Block, Schema, batches, key_at
 from tensor_engine.runtime import Task, TaskShare
-from tensor_engine.store.blocks.parts import Packed, Part, StoredPart
+from tensor_engine.store.blocks.packed import Packed
+from tensor_engine.store.blocks.parts import Part, StoredPart
 from tensor_engine.store.blocks.scan import Scan
 
 _PACKED_BYTES = 2**23  # Reading this much at once leaves little of a scan's time to Python.
@@ -69,7 +70,7 @@ class BlockList(Scan):
             yield block
 
     def read_packed(self, task: Task) -> Iterator[Block | Packed]:
-        room = TaskShare.BLOCK.of(task.memory) // task.readers
+        room = max(TaskShare.BLOCK.of(task.memory) // task.readers, self._room)
         # Object storage does not use the buffer, and has two requests of its size under way.
         buffer = np.empty(
             min(_PACKED_BYTES, room // 2, self.count * self.schema.entry_bytes) * bool(self.free_grain), np.uint8

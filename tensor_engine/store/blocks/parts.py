@@ -1,5 +1,6 @@
 """Parts, which hold consecutive entries of a block list in memory or in a few files."""
 
+import bisect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,25 +14,14 @@ from tensor_engine.model import Array, Block, first_at_least, key_at, locate
 from tensor_engine.runtime import Reservation
 from tensor_engine.storage import Storage, checksum
 from tensor_engine.store.blocks import codec, layout
-from tensor_engine.store.blocks.codec import Chunks
+from tensor_engine.store.blocks.codec import Chunks, DamagedChunk
 from tensor_engine.store.blocks.layout import PartLayout
+from tensor_engine.store.blocks.packed import Packed
 
 # This much is decoded at once. Less would spend its time in Python, and more would not fit in the cache.
 _DECODED_BYTES = 2**21
 # `first_keys` makes stretches of several blocks this many times shorter than asked, so that tasks come out even.
 _FINER = 4
-
-
-class Packed(NamedTuple):
-    """The keys and values of consecutive stored blocks of entries, with their checksums verified but not yet decoded.
-
-    Both are still bit-packed, for compiled code that unpacks them as it goes.
-    """
-
-    keys: Chunks
-    values: Chunks
-    #: This function makes the error to raise if a frame turns out to be damaged.
-    damage: Callable[[], Exception]
 
 
 class Part(ABC):
@@ -107,11 +97,10 @@ class MemoryPart(Part):
 
 
 class _Request(NamedTuple):
-    """Reads from storage that have been started for consecutive blocks of entries, from the block number `first` on."""
+    """Reads from storage that have been started for the blocks of entries from number `first` up to `stop`."""
 
     first: int
-    #: For each array and block, this holds the chunk's start in its file, its size and its checksum.
-    places: Array
+    stop: int
     #: For each file, this holds the offset of the requested bytes and a function that waits for them.
     reads: dict[str, tuple[int, Callable[[], bytes]]]
 
@@ -178,46 +167,54 @@ class StoredPart(Part):
     def _length(self, number: int) -> int:
         return min(self.block_length, self.count - number * self.block_length)
 
-    def _request(self, first: int, places: Array, buffer: Array | None = None) -> _Request:
-        """Start reading consecutive blocks, from the one numbered `first` on, and return the pending request.
+    def _extents(self, places: Array, start: int, stop: int) -> dict[str, tuple[int, int]]:
+        """Return the range of bytes that the blocks from number `start` up to `stop` take in each file."""
+        extents = dict[str, tuple[int, int]]()
+        for array, file in zip(range(len(places)), self.layout.chunk_files.values(), strict=False):
+            low = extents[file][0] if file in extents else places.item(array, start, 0)
+            extents[file] = low, places.item(array, stop - 1, 0) + places.item(array, stop - 1, 1)
+        return extents
+
+    def _request(self, places: Array, start: int, stop: int, buffer: Array | None = None) -> _Request:
+        """Start reading the blocks from number `start` up to `stop`, and return the pending request.
 
         `places` has the offset, size and checksum of each chunk, by array and block. It may cover the keys alone. Each
         file gets one read, which goes into `buffer` if that has room.
         """
-        spans = dict[str, tuple[int, int]]()
-        for array, file in zip(range(len(places)), self.layout.chunk_files.values(), strict=False):
-            start = spans[file][0] if file in spans else places.item(array, 0, 0)
-            spans[file] = start, places.item(array, -1, 0) + places.item(array, -1, 1)
         reads: dict[str, tuple[int, Callable[[], Any]]] = {}
         used = 0
-        for file, (start, stop) in spans.items():
-            if buffer is None or used + stop - start > len(buffer):
-                reads[file] = start, self.storage.start_read(self.name + file, start, stop - start)
+        for file, (low, high) in self._extents(places, start, stop).items():
+            if buffer is None or used + high - low > len(buffer):
+                reads[file] = low, self.storage.start_read(self.name + file, low, high - low)
             else:
-                room, used = buffer.data[used : used + stop - start], used + (stop - start + 7) // 8 * 8
-                reads[file] = start, self.storage.start_read_into(self.name + file, start, room)
-        return _Request(first, places, reads)
+                room, used = buffer.data[used : used + high - low], used + (high - low + 7) // 8 * 8
+                reads[file] = low, self.storage.start_read_into(self.name + file, low, room)
+        return _Request(start, stop, reads)
 
-    def _wait_for_chunks(self, request: _Request) -> list[Chunks]:
-        """Wait for the file reads of `request`, check their checksums, and return each array's compressed chunks."""
-        files: dict[str, tuple[int, bytes]] = {}
-        while request.reads:
-            file, (origin, wait) = request.reads.popitem()
+    def _wait_for_chunks(self, places: Array, request: _Request) -> tuple[list[Chunks], bool]:
+        """Wait for the file reads of `request`, and check their checksums.
+
+        Return each array's compressed chunks, and whether they are all bit-packed.
+        """
+        (start, stop, reads), files = request, dict[str, tuple[Array, int]]()
+        while reads:
+            file, (origin, wait) = reads.popitem()
             try:
-                files[file] = origin, wait()
+                files[file] = np.frombuffer(wait(), np.uint8), origin
             except FileNotFoundError:
                 raise self._damage(file, "missing") from None
-        length = min(request.places.shape[1] * self.block_length, self.count - request.first * self.block_length)
-        arrays = []
-        for file, places in zip(self.layout.chunk_files.values(), request.places.copy(), strict=False):
-            origin, data = files[file]
-            places[:, 0] -= origin
-            arrays.append(Chunks(data, places, self.block_length, length))
-            if (number := arrays[-1].first_damaged()) is not None:
-                if len(data) < places[number, :2].sum():
-                    raise self._damage(file, f"cut short in block {request.first + number}")
-                raise self._damage(file, f"damaged: the checksum of block {request.first + number} does not match")
-        return arrays
+        length = min(stop * self.block_length, self.count) - start * self.block_length
+        arrays, are_frames = [], True
+        for array, file in zip(range(len(places)), self.layout.chunk_files.values(), strict=False):
+            arrays.append(Chunks(*files[file], places[array, start:stop], self.block_length, length))
+            try:
+                are_frames &= arrays[-1].check()
+            except DamagedChunk as error:
+                block = f"block {start + error.number}"
+                if error.is_cut_short:
+                    raise self._damage(file, f"cut short in {block}") from None
+                raise self._damage(file, f"damaged: the checksum of {block} does not match") from None
+        return arrays, are_frames
 
     def _undecodable(self, file: str, first: int) -> OSError:
         return self._damage(file, f"damaged: it cannot be decoded from block {first} on")
@@ -248,12 +245,12 @@ class StoredPart(Part):
         the next range starts before the current one is decoded, and otherwise only after the current one's bytes are
         freed.
         """
-        requests = (self._request(start, places[:, start:stop], buffer) for start, stop in spans)
+        requests = (self._request(places, start, stop, buffer) for start, stop in spans)
         following = next(requests, None)
         while request := following:
             following = next(requests, None) if early else None
-            fetched, count = self._wait_for_chunks(request), request.places.shape[1]
-            if buffer is not None and all(chunks.are_frames() for chunks in fetched):
+            (fetched, are_frames), count = self._wait_for_chunks(places, request), request.stop - request.first
+            if buffer is not None and are_frames:
                 yield Packed(fetched.pop(0), fetched.pop(), partial(self._undecodable, "", request.first))
                 following = following or next(requests, None)
                 continue
@@ -298,17 +295,31 @@ class StoredPart(Part):
             wanted, value = found
         return value
 
+    def _spans(self, numbers: range, places: Array, step: int, nbytes: int) -> Iterator[tuple[int, int]]:
+        """Cut a range of block numbers into (start, stop) ranges that take up to `nbytes` in the files.
+
+        Each has a multiple of `step` blocks, and at least that many, except for the last.
+        """
+
+        def size(stop: int) -> int:
+            return sum(high - low for low, high in self._extents(places, start, stop).values())
+
+        start = numbers.start
+        while numbers.stop - start > step and size(numbers.stop) > nbytes:
+            stops = range(start + step, numbers.stop, step)
+            yield start, (start := stops[max(0, bisect.bisect_right(stops, nbytes, key=size) - 1)])
+        if start < numbers.stop:
+            yield start, numbers.stop
+
     def _read_blocks(
         self, numbers: range, places: Array, room: int, ahead: int, buffer: Array | None = None
     ) -> Iterator[Any]:
+        if not numbers:
+            return iter(())
         # Half of the room is for two requests, and half for a decoded batch and the one before.
         step = max(1, min(_DECODED_BYTES, room // 4) // (self.block_length * self.layout.schema.entry_bytes))
-        length = 1
-        if len(numbers) > 1:
-            request = min(self.storage.long_read, ahead or room // 4) if buffer is None else len(buffer)
-            length = step * max(1, request // (step * int(places[:, :, 1].sum(axis=0).max())))
-        spans = ((start, min(start + length, numbers.stop)) for start in numbers[::length])
-        return self._load_spans(spans, places, step, not ahead, buffer)
+        nbytes = min(self.storage.long_read, ahead or room // 4) if buffer is None or ahead else len(buffer)
+        return self._load_spans(self._spans(numbers, places, step, nbytes), places, step, not ahead, buffer)
 
     def read(self, low: int = 0, high: int | None = None, room: int = 0, ahead: int = 0) -> Iterator[Block]:
         firsts, lasts, places = self._index()

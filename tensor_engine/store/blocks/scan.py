@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from tensor_engine.model import Array, Block, Schema, key_at
 from tensor_engine.runtime import Partition, Task
-from tensor_engine.store.blocks.parts import Packed
+from tensor_engine.store.blocks.packed import Packed
 
 #: A step that turns a task's blocks into other blocks, a few at a time.
 Transform: TypeAlias = Callable[[Task, Iterator[Block]], Iterator[Block]]

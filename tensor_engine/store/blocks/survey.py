@@ -10,7 +10,7 @@ from typing import Any
 
 from tensor_engine.model import Array, Block
 from tensor_engine.runtime import Job, Task
-from tensor_engine.store.blocks.parts import Packed
+from tensor_engine.store.blocks.packed import Packed
 from tensor_engine.store.blocks.scan import Scan, Wrapper, key_ranges
 
 _MAX_SURVEYS = 256  # One scan is surveyed by at most about this many tasks.

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
-from tensor_engine.model import Block, Schema, batches
+from tensor_engine.model import Array, Block, Schema, batches, key_at
 from tensor_engine.runtime import Job, Lifetime, ScratchDir, Spiller, Task, TaskShare
 from tensor_engine.storage import Storage, Upload, checksum
-from tensor_engine.store.blocks.codec import Encoder, checksums_of
+from tensor_engine.store.blocks.codec import Encoder
 from tensor_engine.store.blocks.layout import SCRATCH, PartLayout
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart, Part, StoredPart
@@ -132,6 +133,41 @@ class _WholeBlocks:
             place[...] = array
 
 
+class _BlockWriter:
+    """Encodes entries in blocks of `length`, appends them to the open files of a part, and collects its index."""
+
+    def __init__(self, files: PartLayout, length: int) -> None:
+        self._files, self._length = files, length
+        self._encoders = [(array, Encoder(not array, files.format != SCRATCH, length)) for array in files.chunk_files]
+        self._firsts: list[Any] = []
+        self._lasts: list[Any] = []
+        #: For each block and array, this has the chunk's size and its checksum.
+        self._facts: list[int] = []
+        self.count = self.nbytes = 0
+
+    def write(self, entries: Block, uploads: dict[str, Upload]) -> None:
+        """Write entries. Their number must be a multiple of the block length, except in the last call."""
+        keys, length = entries.keys, self._length
+        self._firsts += keys[::length].tolist()
+        self._lasts += keys[length - 1 :: length].tolist() + (keys[-1:].tolist() if len(keys) % length else [])
+        encoded = [encode(entries.arrays[array]) for array, encode in self._encoders]
+        buffers: dict[str, list[Any]] = {file: [] for file in uploads}
+        destinations = [buffers[file] for file in self._files.chunk_files.values()]
+        chunks = itertools.chain.from_iterable(zip(*encoded, strict=True))
+        for (data, data_checksum), destination in zip(chunks, itertools.cycle(destinations)):
+            destination.append(data)
+            self._facts += len(data), data_checksum
+            self.nbytes += len(data)
+        self.count += len(keys)
+        for file, upload in uploads.items():
+            upload.write_all(buffers[file])
+
+    def index(self) -> Array:
+        """Return a row for each block: its first and last key, and each array's size and checksum."""
+        columns = self._firsts, self._lasts, self._facts
+        return np.hstack([np.array(each, "<u8").reshape(len(self._firsts), -1) for each in columns])
+
+
 def _write_part(task: Task, waiting: _WholeBlocks, files: PartLayout, target: Target) -> StoredPart:
     """Take entries from `waiting`, write them with an index to a new set of files, and return the handle to those.
 
@@ -145,28 +181,19 @@ def _write_part(task: Task, waiting: _WholeBlocks, files: PartLayout, target: Ta
     max_blocks = max(1, min(_PART_BLOCKS, target.part_length // length))
     if target.block_length:  # Many such lists are read at once, so a part's index must be small beside a block.
         max_blocks = min(max_blocks, max(32, length * files.schema.entry_bytes // (40 * files.index_width)))
-    encoders = {position: Encoder(not position, files.format != SCRATCH, length) for position in files.chunk_files}
-    uploads: dict[str, Upload] = {}
-    rows: list[list[int]] = []
-    count = written = first = last = 0
+    blocks, uploads = _BlockWriter(files, length), dict[str, Upload]()
     try:
         for file in dict.fromkeys(files.chunk_files.values()):
             uploads[file] = storage.upload(name + file)
             uploads[file].room = TaskShare.OUTPUT.of(task.memory)
-        while len(rows) < max_blocks and waiting.has_more():
+        while (room := max_blocks - -(-blocks.count // length)) and waiting.has_more():
             task.checkpoint()
             # An upload that is held in memory ends after the same block, however the entries were cut into batches.
-            block = waiting.take(1 if storage.buffers_uploads else max_blocks - len(rows))
-            new_rows = _write_blocks(block, length, files, encoders, uploads)
-            first, last = first if rows else block.first, block.last
-            rows, count = rows + new_rows, count + len(block)
-            written += sum(sum(row[2 * words :: 2]) for row in new_rows)
-            del block
-            if storage.buffers_uploads and written > TaskShare.OUTPUT.of(task.memory):
+            blocks.write(waiting.take(1 if storage.buffers_uploads else room), uploads)
+            if storage.buffers_uploads and blocks.nbytes > TaskShare.OUTPUT.of(task.memory):
                 break
-        length = min(length, count)
-        index_rows = np.array(rows, "<u8")
-        index = index_rows.tobytes()
+        index_rows, count, written = blocks.index(), blocks.count, blocks.nbytes
+        length, index = min(length, count), index_rows.tobytes()
         if files.format == SCRATCH:
             uploads[files.index_file].write(index)
         for upload in uploads.values():
@@ -181,33 +208,13 @@ def _write_part(task: Task, waiting: _WholeBlocks, files: PartLayout, target: Ta
         }
         storage.put_all({name + file: content for file, content in small.items()})
     index_start = written if files.format == SCRATCH else 0
+    first, last = key_at(index_rows[:, :words], 0), key_at(index_rows[:, words : 2 * words], -1)
     part = StoredPart(storage, name, files, count, first, last, length, checksum(index), index_start)
     if isinstance(place, ScratchDir):
         task.counts["bytes_spilled"] += written
     elif target.syncs:
         storage.sync(part.files)
     return part
-
-
-def _write_blocks(
-    entries: Block, length: int, files: PartLayout, encoders: dict[int, Encoder], uploads: dict[str, Upload]
-) -> list[list[int]]:
-    """Encode `entries` in blocks of `length`, and append them to a part's open files, the `uploads`.
-
-    Return a row of the part's index for each block: its first and last key, and each array's size and checksum.
-    """
-    keys = entries.keys.reshape(len(entries), -1)
-    lasts = keys[length - 1 :: length].tolist() + keys[-1:].tolist()
-    rows = [first + last for first, last in zip(keys[::length].tolist(), lasts, strict=False)]
-    encoded = [encode(entries.arrays[position]) for position, encode in encoders.items()]
-    chunks, width = list(itertools.chain.from_iterable(zip(*encoded, strict=True))), len(encoded)
-    numbers = list(itertools.chain.from_iterable(zip(map(len, chunks), checksums_of(chunks), strict=True)))
-    for start, row in zip(range(0, len(numbers), 2 * width), rows, strict=True):
-        row += numbers[start : start + 2 * width]
-    for file, upload in uploads.items():
-        is_own = [each == file for each in files.chunk_files.values()]
-        upload.write_all(list(itertools.compress(chunks, itertools.cycle(is_own))))
-    return rows
 
 
 def _write_partition(schema: Schema, target: Target, task: Task, partition: Blocks) -> BlockList:
