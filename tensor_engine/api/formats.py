@@ -361,8 +361,9 @@ def write(
 
     **Unfinished files.** A local file is made in a hidden ``.partial`` folder beside its place. If the writer is
     killed, your next write to that folder on the same host removes it. A file for a URL is made in the local temporary
-    folder and then uploaded. zarr at a URL or in a store is not replaced in one step, and is unreadable until it is
-    complete.
+    folder and then uploaded. A Parquet folder is uploaded beside the old files, which are deleted last. If the writer
+    is cut off, the folder is unreadable, and its ``part-unfinished.parquet`` says in plain text which files to delete.
+    zarr at a URL or in a store is not replaced in one step, and is unreadable until it is complete.
 
     Examples
     --------

@@ -24,6 +24,12 @@ _OTHERS = stat.S_IRWXG | stat.S_IRWXO  # These are the permissions of everyone b
 #: In a hidden folder, the output is made under the first name, and the one that it replaces is moved into a folder of
 #: the second name.
 _NEW, _OLD = "new", "old"
+#: While files are uploaded to a folder, it holds a note of this name, with their suffix.
+UNFINISHED = "part-unfinished"
+_NOTE = """A write to this folder has not finished. Its files are {first} to {last}, and any others are older.
+If the writer has stopped, write again with overwrite=True. Or else delete the older files if all of the new ones are
+here, and the new ones if they are not. Then delete this note.
+"""
 
 
 class Watcher(Protocol):
@@ -142,26 +148,49 @@ def _send(path: str, file: File, overwrite: bool) -> None:
             raise
 
 
-def _upload(draft: str, file: File, old: list[File], overwrite: bool) -> None:
-    """Upload the local file or folder `draft` to the URL `file`, and then delete the `old` files not replaced by it.
+def _upload_folder(draft: str, folder: File, old: list[File], overwrite: bool) -> None:
+    """Upload the files of the local folder `draft` to the URL `folder`, and then delete the `old` files.
 
-    Object storage cannot rename, so a folder's files appear one by one. If that fails, those already sent are deleted,
-    even where they have replaced an old file.
+    Object storage cannot rename, so the files appear one by one, and must have other names than the old ones. If that
+    fails, those already sent are deleted. For as long as the folder does not hold exactly one output, it also holds a
+    note, which makes readers fail. It is named like a data file, as they would otherwise skip it.
     """
-    targets = {draft: file}
-    if os.path.isdir(draft):
-        targets = {os.path.join(draft, name): file.child(name) for name in sorted(os.listdir(draft))}
-    sent = []
+    names = sorted(os.listdir(draft))
+    if target := next(filter(File.is_file, map(folder.child, names)), None):
+        raise ExistsError(
+            f"{target} is in the way. Another program is writing there, or the folder cannot be listed. "
+            "Choose another name."
+        )
+    note = folder.child(UNFINISHED + os.path.splitext(names[0])[1])
+    uploads = [(os.path.join(draft, name), folder.child(name)) for name in names]
+    if note not in old:  # The note of an earlier writer stays until its files have gone.
+        with open(path := f"{draft}-note", "x") as stream:
+            stream.write(_NOTE.format(first=names[0], last=names[-1]))
+        uploads.insert(0, (path, note))
+    sent: list[File] = []
     try:
-        for path, target in targets.items():
+        for path, target in uploads:
+            sent.append(target)  # A file may arrive even though its upload raises.
             _send(path, target, overwrite)
-            sent.append(target)
-    except BaseException:
-        for target in sent:
-            target.delete()
+    except BaseException as error:
+        with suppress(Exception):  # If a file cannot be deleted, the note stays too.
+            for target in reversed(sent[:-1] if isinstance(error, ExistsError) else sent):
+                target.delete()
         raise
     for each in old:
-        if each not in sent:
+        if each != note:
+            each.delete()
+    note.delete()
+
+
+def _upload(draft: str, file: File, old: list[File], overwrite: bool) -> None:
+    """Upload the local file or folder `draft` to the URL `file`. The `old` files are deleted once it is complete."""
+    if os.path.isdir(draft):
+        _upload_folder(draft, file, old, overwrite)
+        return
+    _send(draft, file, overwrite)
+    for each in old:
+        if each != file:
             each.delete()
 
 
@@ -178,7 +207,7 @@ def published(file: File, overwrite: bool, check: Callable[[File, bool], list[Fi
     """Yield an unused local path. The file or folder made there becomes `file` if the block ends without an error.
 
     `check` raises unless what is at `file` may be replaced, which by default only a file may. It is called before and
-    after the block. For a URL, it returns the old files that have to be deleted unless the upload replaces them.
+    after the block. For a URL, it returns the old files, and the files of a new folder must have other names.
     """
     check(file, overwrite)
     if file.path is None:

@@ -1,13 +1,15 @@
-"""The hidden folders in which outputs are made."""
+"""The hidden folders in which outputs are made, and uploads that fail."""
 
 import os
 import subprocess
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tensor_engine as te
-from tensor_engine.storage import as_file, whole_file
+from tensor_engine.storage import as_file, whole_file, whole_file_or_folder
 from tests.support import python_command
 
 WRITER = """
@@ -73,3 +75,81 @@ def test_a_folder_that_a_dead_writer_had_moved_aside_is_put_back(out):
     with whole_file(as_file(out / "other"), False):
         pass
     assert sorted(os.listdir(out)) == ["old.zarr", "other"] and (out / "old.zarr" / "data").read_text() == "precious"
+
+
+class Remote:
+    """A Parquet output in a bucket, which has a file for each value that is written."""
+
+    def __init__(self, s3):
+        self._s3, self.file = s3, as_file(f"{s3.url}/t.parquet", s3.options)
+
+    def write(self, *values):
+        with whole_file_or_folder(self.file, ".parquet", True) as paths:
+            for value, path in zip(values, paths, strict=False):
+                pq.write_table(pa.table({"i": [value], "value": [1]}), path)
+
+    def fail_to_write(self, fault, *values):
+        self._s3.requests.clear()
+        self._s3.fault = fault
+        with pytest.raises(OSError):
+            self.write(*values)
+        self._s3.fault = lambda method, path: None
+
+    def read(self):
+        return np.flatnonzero(te.read(self.file.location, storage_options=self._s3.options).todense()).tolist()
+
+    def names(self):
+        return sorted(self._s3.storage().walk(""))
+
+
+def puts(s3):
+    return list(dict.fromkeys(path for method, path in s3.requests if method == "PUT"))
+
+
+@pytest.mark.parametrize("old", [[1], [1, 2, 3]])
+@pytest.mark.parametrize(("good", "how"), [(0, "deny"), (2, "deny"), (2, "after")])
+def test_a_failed_upload_of_a_folder_leaves_the_old_output(s3, old, good, how):
+    (out := Remote(s3)).write(*old)
+    names = out.names()
+    out.fail_to_write(lambda method, path: how if method == "PUT" and len(puts(s3)) > good else None, 4, 5, 6)
+    assert (out.names(), out.read()) == (names, old)
+    out.write(4, 5)
+    assert len(out.names()) == 2 and out.read() == [4, 5]
+
+
+def test_a_folder_whose_writer_was_cut_off_is_unreadable_and_loses_nothing(s3):
+    (out := Remote(s3)).write(1, 2)
+    old = out.names()
+    out.fail_to_write(lambda method, path: "deny" if len(puts(s3)) > 2 else None, 4, 5, 6)
+    left = out.names()
+    out.fail_to_write(lambda method, path: "deny" if method == "PUT" else None, 7, 8)
+    assert out.names() == left == [*old, "t.parquet/part-00000002.parquet", "t.parquet/part-unfinished.parquet"]
+    with pytest.raises(te.FormatError, match="part-unfinished"):
+        out.read()
+    with out.file.child("part-unfinished.parquet").open() as note:
+        assert b"part-00000002.parquet to part-00000004.parquet" in note.read()
+    out.write(7, 8)
+    assert len(out.names()) == 2 and out.read() == [7, 8]
+
+
+def test_old_files_that_could_not_be_deleted_are_never_read_with_new_ones(s3):
+    def refuse_deletions(method, path):
+        return "deny" if method in ("DELETE", "POST") else None
+
+    (out := Remote(s3)).write(1, 2)
+    out.fail_to_write(refuse_deletions, 3, 4)
+    with pytest.raises(te.FormatError, match="part-unfinished"):
+        out.read()
+    out.fail_to_write(refuse_deletions, 5)
+    assert out.read() == [5]
+    out.write(6, 7)
+    assert len(out.names()) == 2 and out.read() == [6, 7]
+
+
+def test_a_folder_that_cannot_be_listed_is_not_overwritten(s3):
+    (out := Remote(s3)).write(1, 2, 3)
+    s3.refusal = "<Code>AccessDenied</Code>"
+    with pytest.raises(FileExistsError, match="part-00000000"):
+        out.write(4, 5)
+    s3.refusal = None
+    assert out.read() == [1, 2, 3]
