@@ -10,6 +10,7 @@ import numpy as np
 from tensor_engine import labels
 from tensor_engine.labels import Axis, LabelTable, pd
 from tensor_engine.model import Array
+from tensor_engine.notes import warn
 
 _ROW_BYTES = 48  # The hashes and positions take this much for each row of the tensor and of the file.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -83,7 +84,10 @@ class _Matching:
                 return wanted, keys
             absent.append((int((places < 0).sum()), int(places.argmin())))
         _, position = min(absent, key=lambda each: each[0])  # Report the column that lacks the fewest.
-        raise KeyError(f"{own.at(position)!r} is not in {self._where}, so nothing is carried.")
+        raise KeyError(
+            f"{own.at(position)!r} is not in {self._where}, so nothing is carried. carry= takes the one file that has "
+            "all the rows under these labels, and so not one of several samples that were concatenated."
+        )
 
     def _find_with_annotations(self, wanted: Array, keys: Array) -> tuple[Array, Array]:
         """Match the tensor's positions to the file's rows by their labels and shared annotations together.
@@ -116,6 +120,21 @@ class _Matching:
                     return [name]
         return differing if np.array_equal(np.sort(our_rows), np.sort(their_rows)) else []
 
+    def _sign_of_other_samples(self) -> str | None:
+        """Return what suggests that some positions come from another file with the same labels, or None.
+
+        Neither sign is proof, as parts of one file can be concatenated with keys, and a sample can be renamed.
+        """
+        if "source" in self._ours.annotation_names and "source" not in self._shared:
+            keys = _hashes(self._ours.annotation(["source"], ""), self._memory)
+            if (keys != keys[:1]).any():
+                return "Their annotation 'source' names several samples"
+        for name in (name for name in self._text_columns() if name in self._shared):
+            ours, theirs = self._column(name)
+            if len(theirs) > 1 and (theirs == theirs[0]).all() and (ours != theirs[0]).any():
+                return f"The annotation {name!r} has one value throughout the file, and some of them have another"
+        return None
+
     def places(self) -> Array:
         """Return the file's row for each position of the tensor's axis, or raise if one is uncertain."""
         own, known, where = self._ours.labels, self._theirs.labels, self._where
@@ -146,6 +165,12 @@ class _Matching:
                 f"The labels of {self._ours.name!r} and its annotations {labels.listed(names)} point to different rows "
                 f"of {where}, so carry= cannot tell which to take. Keep the labels that the rows were read with, or, "
                 "if the labels are right, give those annotations other names with with_labels."
+            )
+        if sign := self._sign_of_other_samples():
+            warn(
+                f"Some positions of {self._ours.name!r} may not come from {where}. {sign}. carry= goes by the labels, "
+                "so a cell of another sample gets the layers and embeddings of the cell with its barcode in this file. "
+                "If that is so, select the cells that come from this file, or leave out carry=."
             )
         return places
 

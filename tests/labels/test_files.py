@@ -131,6 +131,21 @@ def test_a_row_is_carried_twice_only_if_it_was_selected_twice(engine):
     assert reread("out.h5ad").layers["twice"].tolist() == (2 * COUNTS[[3, 3, 0]]).tolist()
 
 
+@pytest.mark.parametrize(("keys", "obs", "sign"), [(["p", "q"], {}, "'source'"), (None, {"sample": "p"}, "'sample'")])
+def test_carrying_for_cells_of_another_sample_with_the_same_barcodes_warns(engine, keys, obs, sign):
+    first = te.read(source := two_samples("abcd", **obs), labels=True, engine=engine)
+    second = 3 * first.with_labels(annotations={"obs": {name: ["q"] * 4 for name in obs}})
+    both = te.concatenate([first, second], keys=keys)
+    with pytest.warns(UserWarning, match=f"may not come from .*{sign}"):
+        te.write(both[[0, 1, 6]], "mixed.h5ad", carry=source)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        te.write(both[[2, 0]], "out.h5ad", carry=source)
+    assert reread("out.h5ad").layers["twice"].tolist() == (2 * COUNTS[[2, 0]]).tolist()
+    with pytest.raises(KeyError, match="'a-.' is not in.*concatenated"):
+        te.write(te.concatenate([first, second], keys=keys, index_unique="-"), "unique.h5ad", carry=source)
+
+
 def test_genes_that_were_read_by_their_ids_are_carried(engine):
     t = te.read(source := written(data := cells(), "in.h5ad"), labels=True, var_names="gene_ids", engine=engine)
     te.write(t[:, [2, 1]].save("stored"), "out.h5ad", carry=source)
