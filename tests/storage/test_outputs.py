@@ -2,11 +2,13 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.memory import MemoryFile
 
 import tensor_engine as te
 from tensor_engine.storage import as_file, whole_file, whole_file_or_folder
@@ -153,3 +155,29 @@ def test_a_folder_that_cannot_be_listed_is_not_overwritten(s3):
         out.write(4, 5)
     s3.refusal = None
     assert out.read() == [1, 2, 3]
+
+
+def test_a_failed_upload_through_fsspec_leaves_the_old_output(tmp_path, monkeypatch):
+    file, commit = as_file(f"memory://{tmp_path.name}/out"), MemoryFile.commit
+
+    def write(*contents):
+        with whole_file_or_folder(file, ".parquet", True) as paths:
+            for content, path in zip(contents, paths, strict=False):
+                Path(path).write_bytes(content)
+
+    def failing(self):
+        if self.getvalue() == b"fails":
+            raise KeyboardInterrupt
+        commit(self)
+
+    monkeypatch.setattr(MemoryFile, "commit", failing)
+    write(b"a", b"b")
+    with pytest.raises(KeyboardInterrupt):
+        write(b"c", b"fails")
+    assert [each.open().read() for each in file.expand()] == [b"a", b"b"]
+    write(b"c", b"d")
+    assert [each.open().read() for each in file.expand()] == [b"c", b"d"]
+    write(b"e")
+    write(b"f")
+    assert file.open().read() == b"f" and not file.child("part-*").expand()
+    file.delete()
