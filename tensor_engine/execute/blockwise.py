@@ -12,7 +12,7 @@ from tensor_engine.execute.elementwise import Steps
 from tensor_engine.execute.lookup import fetch, fetch_cells, fetch_rows, finder
 from tensor_engine.execute.products import Multiplied
 from tensor_engine.execute.semiring_products import MultipliedInSemiring, sample_products
-from tensor_engine.execute.tiles import Traceable
+from tensor_engine.execute.tiles import Traceable, transformed
 from tensor_engine.model import Block, Untraceable, batches
 from tensor_engine.plan import (
     Apply,
@@ -39,6 +39,9 @@ class _Applied(Traceable):
         if not self.action.takes_tiles:
             raise Untraceable
         return self.action.function(block)
+
+    def __call__(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+        return transformed(task, [self], blocks) if self.action.takes_tiles else self.on_arrays(task, blocks)
 
     def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
         for block in batches(blocks, batch := task.batch(self.action.entry_bytes), batch // 8):

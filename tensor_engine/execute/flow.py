@@ -13,13 +13,24 @@ from tensor_engine.store import Blocks, Scan, ScanReader, Transform, cut, delive
 _SHORT_PARTITION = 2**23
 
 
-def _read_in_tiles(scan: Scan, transform: Transform, task: Task) -> Iterator[Block]:
-    """Read `scan`, and return an iterator of its blocks of entries after they have passed through `transform`.
+@dataclass(frozen=True)
+class _TileReader:
+    """Reads `scan` through `transforms`, which run in one compiled loop with the scan's own where possible."""
 
-    Where possible, `transform` runs in one compiled loop with the transforms that the scan already has.
-    """
-    inner, transforms = scan.unwrapped()
-    return transformed(task, [*transforms, transform], inner)
+    scan: Scan
+    transforms: tuple[Transform, ...]
+
+    def __call__(self, task: Task) -> Iterator[Block]:
+        inner, transforms = self.scan.unwrapped()
+        return transformed(task, [*transforms, *self.transforms], inner)
+
+
+def followed_by(partition: Blocks, transform: Transform) -> Blocks:
+    """Return a partition whose blocks pass through `transform`, in the compiled loop that reads them if possible."""
+    if isinstance(transform, Traceable) and isinstance(read := partition.read, ScanReader | _TileReader):
+        before = read.transforms if isinstance(read, _TileReader) else ()
+        return replace(partition, read=_TileReader(read.scan, (*before, transform)))
+    return partition.then(transform)
 
 
 @dataclass(frozen=True)
@@ -51,10 +62,7 @@ class Flow:
         """Return these entries passed lazily through `transform`, which makes up to `growth` entries of each one."""
 
         def changed(partition: Blocks) -> Blocks:
-            partition = replace(partition, count=partition.count * growth)
-            if isinstance(transform, Traceable) and isinstance(partition.read, ScanReader):
-                return replace(partition, read=partial(_read_in_tiles, partition.read.scan, transform))
-            return partition.then(transform)
+            return followed_by(replace(partition, count=partition.count * growth), transform)
 
         count = None if self.count is None else self.count * growth
         return Flow(lambda length: map(changed, self.partitions(max(1, length // growth))), count)

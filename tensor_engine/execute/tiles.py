@@ -16,7 +16,7 @@ from tensor_engine.store import Packed, Scan, Transform, new_cursor, unpack_into
 
 Receiver = TypeVar("Receiver")
 
-_OUTPUT_LENGTH = 2**18  # Outputs of fewer entries would leave more of the time to Python.
+_OUTPUT_LENGTH = 2**19  # Outputs of fewer entries would leave more of the time to Python.
 _kernels = LazyModule("tensor_engine.kernels.tiles")
 
 
@@ -91,7 +91,7 @@ class TileRunner(Generic[Receiver]):
         self._outputs: list[_Output[Receiver]] = []
         self._inputs = [self._program.new_tile(array.dtype, self._count) for array in example.arrays]
         self._arrays = _copying_table(self._program, self._inputs)
-        self._step_tables: dict[bool, Array] = {}
+        self._runs: dict[bool, Callable[[], None]] = {}
 
     @classmethod
     def traced(
@@ -143,20 +143,21 @@ class TileRunner(Generic[Receiver]):
         narrowing = [program.step_of(_kernels.cast, self._count, stored, values)] if values.itemsize < 4 else []
         return [unpacking, *narrowing]
 
-    def _steps(self, is_packed: bool) -> Array:
-        """Return the recorded steps as the integer table that the compiled loop runs, with a row for each step.
+    def _run_steps(self, is_packed: bool) -> Callable[[], None]:
+        """Return a function that runs the recorded steps until the input ends or an output is full.
 
-        The table starts with steps that load the next few entries, by unpacking them if `is_packed`, or by copying.
+        They follow steps that load the next few entries, by unpacking them if `is_packed`, or by copying.
         """
-        if is_packed not in self._step_tables:
+        if is_packed not in self._runs:
             program, copying = self._program, (self._count, self._cursor, self._program.length, self._arrays, 2)
             first = self._unpacking_steps() if is_packed else [program.step_of(_kernels.copy_next, *copying)]
-            self._step_tables[is_packed] = np.array([*first, *program.steps], np.int64)
-        return self._step_tables[is_packed]
+            steps = np.array([*first, *program.steps], np.int64)
+            self._runs[is_packed] = _kernels.run.bound(steps, len(steps), self._count, self._is_full)
+        return self._runs[is_packed]
 
     def run(self, entries: Block | Packed) -> Iterator[tuple[Receiver, Block]]:
         """Run the compiled steps on some entries, and yield ``(receiver, block)`` whenever an output is full."""
-        steps = self._steps(isinstance(entries, Packed))
+        run_steps = self._run_steps(isinstance(entries, Packed))
         if isinstance(entries, Packed):
             entries.load(self._cursor)
         else:
@@ -170,7 +171,7 @@ class TileRunner(Generic[Receiver]):
             for output in self._outputs:
                 output.make_room(max(length, self._program.length))
             self._is_full[0] = False
-            _kernels.run(steps, len(steps), self._count, self._is_full)
+            run_steps()
             if self._count.item() < 0 and isinstance(entries, Packed):
                 raise entries.damage()
             for output in self._outputs:

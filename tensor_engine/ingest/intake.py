@@ -73,8 +73,8 @@ class Intake(ABC):
         """
 
 
-def _batch(task: Task, space: KeySpace) -> int:
-    return task.batch(24 * space.ndim + 48)
+def _row_bytes(space: KeySpace) -> int:
+    return 24 * space.ndim + 48
 
 
 def _where(label: str, start: int, row: int) -> str:
@@ -91,7 +91,7 @@ def _block(space: KeySpace, columns: list[Array], has_values: bool, where: Calla
 
 def _read_rows(space: KeySpace, has_values: bool, lift: Lift | None, partition: Columns, task: Task) -> Iterator[Block]:
     start = partition.start
-    for columns in partition.read(_batch(task, space)):
+    for columns in partition.read(task.long_batch(_row_bytes(space))):
         if len(columns[0]):
             block = _block(space, columns, has_values, partial(_where, partition.label, start))
             del columns
@@ -240,7 +240,7 @@ class Feed(Intake):
             yield partition.pop()  # No reference is left here, so the memory is freed when the task is done.
 
     def _encoded(self, job: Job, task: Task) -> Iterator[Block]:
-        batch, start = _batch(task, self.space), 0
+        batch, start = task.batch(_row_bytes(self.space)), 0
         rebatcher = partial(Rebatcher, batch, partial(_read_columns, job=job, batch=batch), job.check_running)
         points = rebatcher()
         rows = points(self._open_all())

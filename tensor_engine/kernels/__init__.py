@@ -18,6 +18,10 @@ HEADER = 3
 BLOSC, BITS, WHOLE, STEPS = 2, 16, 17, 18
 #: The most arguments of a loop that is a step of a tile program.
 MAX_LOOP_ARGUMENTS = 9
+#: Two to the power of this many entries are sorted fastest, as all of the work stays in the second-level cache.
+PIECE_BITS = 14
+#: A merge of sorted runs keeps this many numbers about each run.
+RUN_ROW = 6
 
 
 def read_only(array: Array) -> Array:

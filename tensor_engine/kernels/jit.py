@@ -105,11 +105,16 @@ def _bit_length(typing_context: Any, word: Any) -> Any:
     return numba.uint64(numba.uint64), generate
 
 
+def _start(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """Return the LLVM pointer to the first element of a contiguous array or a pointer."""
+    return value if isinstance(kind, numba.types.CPointer) else context.make_array(kind)(context, builder, value).data
+
+
 def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
-    """Start fetching an element of a contiguous array, by its flat position. Any position is safe."""
+    """Start fetching an element of a contiguous array or a pointer, by its flat position. Any position is safe."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(array)(context, builder, arguments[0]).data
+        data = _start(context, builder, array, arguments[0])
         address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -121,11 +126,11 @@ def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
 
 
 def _word_at(typing_context: Any, data: Any, position: Any) -> Any:
-    """Return the eight bytes of a contiguous array at any position, as a little-endian word. All must be inside it."""
+    """Return the eight bytes from byte `position` of a contiguous array or a pointer on, as a little-endian word."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = builder.gep(context.make_array(data)(context, builder, arguments[0]).data, [arguments[1]])
-        word = builder.load(builder.bitcast(start, ir.IntType(64).as_pointer()), align=1)
+        start = builder.bitcast(_start(context, builder, data, arguments[0]), cgutils.voidptr_t)
+        word = builder.load(builder.bitcast(builder.gep(start, [arguments[1]]), ir.IntType(64).as_pointer()), align=1)
         return word if sys.byteorder == "little" else builder.bswap(word)
 
     return numba.uint64(data, numba.uint64), generate
@@ -152,17 +157,6 @@ def _viewed(typing_context: Any, array: Any, kind: Any) -> Any:
     return (result(array, kind), generate) if array.ndim == 1 and array.is_contig else None
 
 
-def _copy_bytes(typing_context: Any, source: Any, target: Any, count: Any) -> Any:
-    """Copy `count` bytes from one address to another. The two stretches may overlap."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        origin, goal = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
-        cgutils.raw_memmove(builder, goal, origin, arguments[2], 1)
-        return context.get_dummy_value()
-
-    return numba.void(numba.intp, numba.intp, numba.intp), generate
-
-
 def _pointer_to(typing_context: Any, array: Any) -> Any:
     """Return a pointer to the start of a contiguous array, which must outlive it. Pointers compile much faster."""
 
@@ -172,21 +166,9 @@ def _pointer_to(typing_context: Any, array: Any) -> Any:
     return numba.types.CPointer(array.dtype)(array), generate
 
 
-def _pointer_like(typing_context: Any, address: Any, array: Any) -> Any:
-    """Turn an address into a pointer to elements like those of `array`, which a kernel can index."""
-    pointer = numba.types.CPointer(array.dtype)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
-
-    return pointer(numba.intp, array), generate
-
-
 pointer_to: Any = intrinsic(_pointer_to)
-pointer_like: Any = intrinsic(_pointer_like)
 bit_length: Any = intrinsic(_bit_length)
 count_bits: Any = intrinsic(_count_bits)
-copy_bytes: Any = intrinsic(_copy_bytes)
 viewed: Any = intrinsic(_viewed)
 word_at: Any = intrinsic(_word_at)
 prefetch: Any = intrinsic(_prefetch)

@@ -7,6 +7,7 @@ kernels.
 
 import ctypes
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numba
@@ -37,9 +38,11 @@ class Loop:
         self._function, self._options = function, options
         self._compiled: dict[str, tuple[Any, Any]] = {}
 
-    def _for(self, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
-        """Return the compiled function for these arguments, and a way to call it that releases the GIL."""
-        codes = "".join([each.dtype.char if isinstance(each, np.ndarray) else "_" for each in arguments])
+    def _for(self, codes: str) -> tuple[Any, Any]:
+        """Return the compiled function for arguments of these types, and a way to call it that releases the GIL.
+
+        `codes` has the character of each array's dtype, and "_" for each integer.
+        """
         if codes not in self._compiled:  # numba compiles in one thread at a time, and the others then find its cache.
             self._compiled.setdefault(codes, self._compile(codes.replace("?", "B")))
         return self._compiled[codes]
@@ -53,10 +56,31 @@ class Loop:
 
     def address(self, *arguments: Any) -> int:
         """Return the address of this function's machine code, as compiled for arguments of these types."""
-        return int(self._for(arguments)[0].address)
+        return int(self._for(_as_numbers(arguments)[0])[0].address)
+
+    def bound(self, *arguments: Any) -> Callable[[], None]:
+        """Return a function that calls the loop with these arguments, which is faster than passing them each time."""
+        codes, numbers = _as_numbers(arguments)
+        call: Any = partial(self._for(codes)[1], *numbers)
+        call.arguments = arguments  # This keeps the addresses valid.
+        return call
 
     def __call__(self, *arguments: Any) -> None:
-        self._for(arguments)[1](*[address_of(each) if isinstance(each, np.ndarray) else each for each in arguments])
+        codes, numbers = _as_numbers(arguments)
+        self._for(codes)[1](*numbers)
+
+
+def _as_numbers(arguments: tuple[Any, ...]) -> tuple[str, list[int]]:
+    """Return the codes of a loop's arguments for `Loop._for`, and the arguments with addresses in place of arrays."""
+    codes, numbers = "", []
+    for each in arguments:
+        if type(each) is not int and isinstance(each, np.ndarray):
+            codes += each.dtype.char
+            each = address_of(each)
+        else:
+            codes += "_"
+        numbers.append(each)
+    return codes, numbers
 
 
 def summing_loop(function: Callable[..., None]) -> Loop:
@@ -117,16 +141,6 @@ def _as_element(typing_context: Any, pointer: Any, value: Any) -> Any:
     return pointer.dtype(pointer, value), generate
 
 
-def _unaligned_word(typing_context: Any, pointer: Any, position: Any) -> Any:
-    """Return the eight bytes that start `position` bytes after a pointer."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = builder.gep(builder.bitcast(arguments[0], cgutils.voidptr_t), [arguments[1]])
-        return builder.load(builder.bitcast(start, ir.IntType(64).as_pointer()), align=1)
-
-    return numba.uint64(pointer, numba.int64), generate
-
-
 def _call_loop(typing_context: Any, address: Any, arguments: Any) -> Any:
     """Call the C function at `address`, which returns nothing, with a tuple of pointers and integers as its
     arguments.
@@ -157,14 +171,14 @@ def _call_step(typing_context: Any, step: Any) -> Any:
 
 
 def _copy_memory(typing_context: Any, source: Any, target: Any, count: Any) -> Any:
-    """Copy `count` bytes from `source` to `target`, which are pointers or addresses. The two must not overlap."""
+    """Copy `count` bytes from `source` to `target`, which are pointers or addresses. The two may overlap."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         origin, goal = (
             (builder.inttoptr if isinstance(each.type, ir.IntType) else builder.bitcast)(each, cgutils.voidptr_t)
             for each in arguments[:2]
         )
-        cgutils.raw_memcpy(builder, goal, origin, arguments[2], 1)
+        cgutils.raw_memmove(builder, goal, origin, arguments[2], 1)
         return context.get_dummy_value()
 
     return numba.void(source, target, numba.int64), generate
@@ -178,4 +192,3 @@ call_step: Any = intrinsic(_call_step)
 copy_memory: Any = intrinsic(_copy_memory)
 element_bytes: Any = intrinsic(_element_bytes)
 retyped: Any = intrinsic(_retyped)
-unaligned_word: Any = intrinsic(_unaligned_word)

@@ -8,7 +8,6 @@ from numpy import uint64
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import (
     brief_kernel,
-    copy_bytes,
     inline,
     kernel,
     prefetch,
@@ -16,6 +15,7 @@ from tensor_engine.kernels.jit import (
     trailing_zeros,
     viewed,
 )
+from tensor_engine.kernels.loops import copy_memory
 from tensor_engine.kernels.rows import copy_row, copy_rows, differ, leading, less
 
 _SHORT = 16  # This is the longest stretch that insertion sort handles.
@@ -36,15 +36,14 @@ def is_sorted(keys: Array, width: Any) -> bool:
 
 
 @kernel
-def extremes(keys: Array, width: Any) -> tuple[Array, Array]:
-    """Return the least and the greatest of the flattened `keys`, each as an array of its ``len(width)`` words."""
-    least, greatest = np.empty(len(width), keys.dtype), np.empty(len(width), keys.dtype)
+def extremes(keys: Array, width: Any, least: Array, greatest: Array) -> None:
+    """Write the least and the greatest of the flattened `keys`, each of which has ``len(width)`` words."""
     if len(width) == 1:
         low = high = keys[0]
         for i in range(len(keys)):
             low, high = min(low, keys[uint64(i)]), max(high, keys[uint64(i)])
         least[0], greatest[0] = low, high
-        return least, greatest
+        return
     copy_row(keys, 0, least, 0, width)
     copy_row(keys, 0, greatest, 0, width)
     for i in range(1, len(keys) // len(width)):
@@ -52,7 +51,6 @@ def extremes(keys: Array, width: Any) -> tuple[Array, Array]:
             copy_row(keys, i, least, 0, width)
         elif less(greatest, 0, keys, i, width):
             copy_row(keys, i, greatest, 0, width)
-    return least, greatest
 
 
 @inline
@@ -103,7 +101,7 @@ def drop_repeats(keys: Array, width: Any) -> int:
         for i in range(start + 1, stop):
             distinct &= differ(keys, i, keys, i - 1, width)
         if distinct:
-            copy_bytes(
+            copy_memory(
                 address + start * key_bytes, address + count * key_bytes, (stop - start) * key_bytes * (count < start)
             )
             count += stop - start
@@ -216,7 +214,7 @@ def join_slices(addresses: Array, starts: Array, stops: Array, row_bytes: int, t
     place = np.intp(target.ctypes.data)
     for i in range(len(addresses)):
         nbytes = (stops[i] - starts[i]) * row_bytes
-        copy_bytes(addresses[i] + starts[i] * row_bytes, place, nbytes)
+        copy_memory(addresses[i] + starts[i] * row_bytes, place, nbytes)
         place += nbytes
 
 

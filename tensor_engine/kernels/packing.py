@@ -11,7 +11,7 @@ from numpy import int64, uint16, uint64
 
 from tensor_engine.kernels import BITS, FRAME, HEADER, STEPS, WHOLE
 from tensor_engine.kernels.jit import bit_length, inline, trailing_zeros
-from tensor_engine.kernels.loops import Loop, Pointer, after, aligned, copy_memory, element_bytes, retyped
+from tensor_engine.kernels.loops import Loop, Pointer, after, aligned, call_loop, copy_memory, element_bytes, retyped
 from tensor_engine.kernels.vectors import INT32, INT64, Memory, Variable, Vector, vector_code
 
 _POSITION = 12  # An exception's position in its frame takes this many bits.
@@ -174,18 +174,18 @@ def pack(
     lines: Pointer,
     line_count: int,
     total: int,
-    length: int,
+    low: int,
+    stop: int,
     mode: int,
     penalty: int,
     room: Pointer,
     words: Pointer,
-    chunks: Pointer,
+    used: Pointer,
 ) -> None:
-    """Compress `line_count` arrays of `total` numbers into `words` by bit-packing, with a chunk for each `length`.
+    """Bit-pack the numbers from `low` up to `stop` of each of `line_count` arrays of `total` numbers into one chunk.
 
-    The arrays lie end to end in `lines`, and a chunk has the same range of each. They hold int32 or int64, which are
-    the bits of floats if `mode` is WHOLE. The start and the size in bytes of each chunk go into a row of three in
-    `chunks`, followed by -1 in the place of its checksum.
+    The arrays lie end to end in `lines`. They hold int32 or int64, which are the bits of floats if `mode` is WHOLE. The
+    chunk goes to ``words[used[0]:]``, and ``used[0]`` is advanced.
 
     `room` is work space for three *frames*, the groups that are packed with one width, of unsigned numbers of the same
     size. `words` needs the room of the numbers, and 90 more for each frame. A number that is too long for its frame's
@@ -193,33 +193,66 @@ def pack(
     """
     room = aligned(room)
     copy, digits, size = retyped(room, lines), after(room, FRAME + 128), element_bytes(lines)
-    least, tally, at = after(copy, 2 * FRAME + 256), retyped(after(room, 2 * FRAME + 320), chunks), 0
+    least, tally, at = after(copy, 2 * FRAME + 256), retyped(after(room, 2 * FRAME + 320), used), used[0]
     for bits in range(65):
         tally[bits] = 0
-    for low in range(0, total, length):
-        stop, chunk = min(low + length, total), after(chunks, low // length * 3)
-        chunk[0], chunk[2] = 8 * at, -1
-        for line in range(line_count):
-            for first in range(low, stop, FRAME):
-                count, own, start, numbers = min(FRAME, stop - first), BITS, 0, retyped(digits, lines)
-                given = after(lines, line * total + first)
-                ahead = after(given, count)
-                if count < FRAME:
-                    copy_memory(given, copy, count * size)
-                    _pad((after(copy, count), copy[0]))
-                    given = copy
-                if mode == STEPS:
-                    _steps((given, count, numbers))
-                    _pad((after(numbers, count), numbers[0]))
-                    own, start = STEPS, given[0] - numbers[0]
-                elif mode == WHOLE and given[0] & 63 == 0 and not _to_integers((given, count, numbers)):
-                    own = WHOLE
-                else:
-                    numbers = given
-                changing = _survey((numbers, count, least))
-                shift = int64(trailing_zeros(changing)) if changing else 0
-                most = int64(bit_length(_to_digits((numbers, count, least[0], shift, digits, ahead))))
-                _pad((after(digits, count), 0))
-                words[at], words[at + 1], words[at + 2] = own | shift << 16, least[0], start
-                at += _write_frame(digits, count, most, penalty, tally, after(words, at))
-        chunk[1] = 8 * at - chunk[0]
+    for line in range(line_count):
+        for first in range(low, stop, FRAME):
+            count, own, start, numbers = min(FRAME, stop - first), BITS, 0, retyped(digits, lines)
+            given = after(lines, line * total + first)
+            ahead = after(given, count)
+            if count < FRAME:
+                copy_memory(given, copy, count * size)
+                _pad((after(copy, count), copy[0]))
+                given = copy
+            if mode == STEPS:
+                _steps((given, count, numbers))
+                _pad((after(numbers, count), numbers[0]))
+                own, start = STEPS, given[0] - numbers[0]
+            elif mode == WHOLE and given[0] & 63 == 0 and not _to_integers((given, count, numbers)):
+                own = WHOLE
+            else:
+                numbers = given
+            changing = _survey((numbers, count, least))
+            shift = int64(trailing_zeros(changing)) if changing else 0
+            most = int64(bit_length(_to_digits((numbers, count, least[0], shift, digits, ahead))))
+            _pad((after(digits, count), 0))
+            words[at], words[at + 1], words[at + 2] = own | shift << 16, least[0], start
+            at += _write_frame(digits, count, most, penalty, tally, after(words, at))
+    used[0] = at
+
+
+@Loop
+def pack_blocks(
+    arrays: Pointer,
+    array_count: int,
+    count: int,
+    length: int,
+    side_by_side: int,
+    penalty: int,
+    words: Pointer,
+    chunks: Pointer,
+    checksums: int,
+) -> None:
+    """Bit-pack `count` rows of several arrays into `words`, with a chunk for each array and each `length` rows.
+
+    The chunks of `side_by_side` arrays take turns, and that is either one array or all. Each chunk gets a row of
+    `chunks`, in the same order, with its start and its size in bytes and its checksum. That is -1 unless the loop at
+    the address `checksums` computes it.
+
+    A row of `arrays` has the address of a compiled `pack`, or 0 for empty chunks. Then come its `lines`, `line_count`,
+    `mode` and `room`, and the numbers that each line has for one row.
+    """
+    chunk, used = chunks, 0
+    for first in range(array_count // side_by_side):
+        for low in range(0, count, length):
+            for array in range(first, first + side_by_side):
+                own, chunk[1] = after(arrays, 6 * array), used
+                if own[0]:
+                    total, start, stop = count * own[5], low * own[5], min(low + length, count) * own[5]
+                    end = after(chunk, 1)
+                    call_loop(own[0], (own[1], own[2], total, start, stop, own[3], penalty, own[4], words, end))
+                chunk[0], chunk[1], chunk[2], used = 8 * used, 8 * (chunk[1] - used), -1, chunk[1]
+                chunk = after(chunk, 3)
+    if checksums:
+        call_loop(checksums, (words, chunks, (count + length - 1) // length * array_count))

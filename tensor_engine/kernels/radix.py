@@ -9,15 +9,17 @@ A wide key is seen through a window of 64 bits, which moves down as the keys of 
 """
 
 import functools
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import llvmlite.binding
 import numpy as np
-from numpy import int64, uint64
+from numpy import int64, uint32, uint64
 
 from tensor_engine.kernels import Array
 from tensor_engine.kernels.jit import bit_length, inline, kernel, pointer_to, subroutine
-from tensor_engine.kernels.loops import Pointer, after, copy_memory, element_bytes
+from tensor_engine.kernels.loops import Loop, Pointer, after, copy_memory, element_bytes, retyped
 from tensor_engine.kernels.rows import copy_row, leading, less
 
 CACHED = 2**17  # This is the longest stretch that is sorted without being distributed first.
@@ -26,6 +28,7 @@ _FAN_BITS = 9
 _DIGIT_BITS = 11
 _SHORT = 32  # This is the longest stretch that insertion handles.
 _COARSE = 8  # A range of fewer bits than this says too little about the bits below it.
+_1 = uint64(1)
 
 host_processor = functools.cache(llvmlite.binding.get_host_cpu_name)
 
@@ -195,11 +198,66 @@ def _radix_sort(keys: Array, width: Any, spare: Array, middle: Array, table: Arr
     _sort(pointer_to(keys), total, width, pointer_to(spare), pointer_to(middle), pointer_to(table), pointer_to(stack))
 
 
-def radix_sort(keys: Array, width: Any, spare: Array) -> None:
-    """Sort fewer than 2**32 keys in place. `spare` must be as long as `keys`, unless there are at most `CACHED`."""
-    cached = min(len(keys), CACHED * len(width))
+def _stack_length(count: int, words: int) -> int:
+    """Return the most numbers that the stack of a sort of `count` keys holds."""
     # The stretches that wait lie apart. They are ties within one cached stretch, or they come from the distributions
     # above it, of which each but the last narrows the range of the keys by at least six bits.
-    waiting = 1 + cached // len(width) // _SHORT + (cached < len(keys)) * (11 * len(width) + 2 << _FAN_BITS)
-    middle, table = np.empty(cached, keys.dtype), np.empty(2 << _DIGIT_BITS, np.uint32)
-    _radix_sort(keys, width, spare, middle, table, np.empty(5 * waiting, np.int64))
+    return 5 * (1 + min(count, CACHED) // _SHORT + (count > CACHED) * (11 * words + 2 << _FAN_BITS))
+
+
+def radix_sort(keys: Array, width: Any, spare: Array) -> None:
+    """Sort fewer than 2**32 keys in place. `spare` must be as long as `keys`, unless there are at most `CACHED`."""
+    middle, table = np.empty(min(len(keys), CACHED * len(width)), keys.dtype), np.empty(2 << _DIGIT_BITS, np.uint32)
+    _radix_sort(keys, width, spare, middle, table, np.empty(_stack_length(len(keys) // len(width), len(width)), "i8"))
+
+
+def room_to_sort(count: int) -> int:
+    """Return how many words of room `sort_words` needs for up to `count` words."""
+    return (1 << _DIGIT_BITS) + min(count, CACHED) + count * (count > CACHED) + _stack_length(count, 1)
+
+
+@inline
+def sort_words(words: Pointer, count: int, room: Pointer) -> None:
+    """Sort fewer than 2**32 uint64 in place, from within a compiled loop. `room_to_sort` gives the length of `room`."""
+    middle = after(room, 1 << _DIGIT_BITS)
+    spare = after(middle, min(count, CACHED))
+    stack = after(spare, count * (count > CACHED))
+    _sort(words, count, (0,), spare, middle, retyped(room, uint32), retyped(stack, int64))
+
+
+@Loop
+def _order_pieces(keys: Pointer, edges: Pointer, pieces: int, ordered: Pointer, rows: Pointer, room: Pointer) -> None:
+    for piece in range(pieces):
+        start, count = edges[piece], edges[piece + 1] - edges[piece]
+        own, packed = after(keys, start), retyped(after(rows, start), uint64)
+        least, greatest = ~uint64(0), uint64(0)
+        for i in range(count):
+            least, greatest = min(least, uint64(own[i])), max(greatest, uint64(own[i]))
+        # Each key is packed above its row number. Low bits that do not fit are sorted next, among the keys that tie.
+        row_bits = bit_length(uint64(count))
+        mask = (_1 << row_bits) - _1
+        dropped = uint64(max(0, int64(bit_length(greatest - least) + row_bits) - 64))
+        for i in range(count):
+            packed[i] = uint64(own[i]) - least >> dropped << row_bits | uint64(i)
+        sort_words(packed, count, room)
+        first = 0
+        for stop in range(1, count + 1 if dropped else 0):
+            if stop == count or (packed[stop] ^ packed[first]) > mask:
+                if stop - first > 1:
+                    for i in range(first, stop):
+                        row = packed[i] & mask
+                        packed[i] = (uint64(own[row]) - least & (_1 << dropped) - _1) << row_bits | row
+                    sort_words(after(packed, first), stop - first, room)
+                first = stop
+        for i in range(count):
+            row = packed[i] & mask
+            ordered[start + i], packed[i] = own[row], row + uint64(start)
+
+
+def order_pieces(keys: Array, edges: Sequence[int], ordered: Array, rows: Array) -> None:
+    """Sort each piece of `keys` stably into `ordered`, and write to `rows` the position that each key came from.
+
+    Keys have one word, and there are fewer than 2**32. `edges` are where the pieces start, and where the last ends.
+    """
+    room = np.empty(room_to_sort(max(map(operator.sub, edges[1:], edges))), np.uint64)
+    _order_pieces(keys, np.array(edges, np.int64), len(edges) - 1, ordered, rows, room)

@@ -6,7 +6,8 @@ import numpy as np
 from numpy import uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import copy_bytes, inline
+from tensor_engine.kernels.jit import inline
+from tensor_engine.kernels.loops import copy_memory
 
 
 @inline
@@ -35,7 +36,7 @@ def copy_row(source: Array, i: int, target: Array, j: int, width: Any) -> None:
 @inline
 def copy_rows(source: Array, i: int, target: Array, j: int, width: Any, count: int) -> None:
     size = source.itemsize * len(width)
-    copy_bytes(np.intp(source.ctypes.data) + i * size, np.intp(target.ctypes.data) + j * size, count * size)
+    copy_memory(np.intp(source.ctypes.data) + i * size, np.intp(target.ctypes.data) + j * size, count * size)
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Compiled loops that sort and merge the keys of a transposed tensor. `model/transposing.py` describes the buckets.
+"""Compiled loops that sort the keys of a transposed tensor. `model/transposing.py` describes the buckets.
 
 An entry lies in its bucket as one *record*, which has a word for the key and then the words of the value. Writing it is
 likely to miss the cache, and separate arrays of keys and values would miss it twice.
@@ -10,42 +10,48 @@ and a page's *link* is the next page of its bucket.
 
 from typing import Any
 
-from numpy import uint64
+from numpy import int64, uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import high_product, inline, kernel, prefetch
-from tensor_engine.kernels.loops import Loop, Pointer, after, call_loop, copy_memory, element_bytes, retyped
+from tensor_engine.kernels.jit import high_product, kernel, prefetch
+from tensor_engine.kernels.loops import Loop, Pointer, after, element_bytes
 
 _AHEAD = 32  # The places of entries are prefetched this many entries ahead.
 _PAGES_AHEAD = 4
 _LINE = 64  # This is the size of a cache line in bytes.
-_STEP = 16  # Vector instructions compare this many keys at once.
 _1 = uint64(1)
 
 
-@kernel
+@Loop
 def append_to_buckets(
-    keys: Array,
-    values: Array,
-    width: Any,
-    inverse: uint64,
-    shift: uint64,
-    cursors: Array,
-    links: Array,
-    page_bits: int,
-    records: Array,
-    next_page: int,
-) -> int:
-    """Append each entry to the bucket for its range of keys, and return the number of the next free page.
+    count: Pointer,
+    keys: Pointer,
+    values: Pointer,
+    state: Pointer,
+    sizes: Pointer,
+    cursors: Pointer,
+    links: Pointer,
+    records: Pointer,
+) -> None:
+    """Append ``count[0]`` entries to the buckets for their ranges of keys, and set the count to 0.
 
-    A bucket is a linked list of pages in `records`, each for ``2**page_bits`` entries. `cursors` has each bucket's end,
-    and `links` each page's successor. A key's bucket is ``key * inverse >> 64 >> shift``. A record keeps as many low
-    bits of its key as fit a word, and then the ``len(width)`` words of its value.
+    A bucket is a linked list of pages in `records`. `cursors` has each bucket's end, and `links` each page's successor.
+    `state` has the number of entries in the buckets, the most that they may take, and the next free page. If the
+    entries do not all fit, none is appended. The most then becomes 0, so that no later ones overtake them.
+
+    `sizes` has the number of buckets, the logarithm of a page's length, the words of a value, and an `inverse` and a
+    `shift` with which a key's bucket is ``key * inverse >> 64 >> shift``. A record keeps as many low bits of its key as
+    fit a word, and then the words of its value.
     """
-    bits, free, size, last = uint64(page_bits), uint64(next_page), uint64(1 + len(width)), len(keys) - 1
-    mask, imaginary = (_1 << bits) - _1, uint64(len(cursors)) << bits
-    for i in range(len(keys)):
-        later = uint64(keys[uint64(min(i + _AHEAD, last))])
+    length, free = count[0], uint64(state[2])
+    if state[0] + length > state[1]:
+        state[1] = 0
+        return
+    bits, inverse, shift = sizes[1], sizes[3], sizes[4]
+    is_double = element_bytes(values) == 8 and sizes[2] > 1  # The compiler can see that narrower values have one word.
+    size, mask, imaginary = uint64(2 + is_double), (_1 << bits) - _1, sizes[0] << bits
+    for i in range(length):
+        later = uint64(keys[min(i + _AHEAD, length - 1)])
         prefetch(records, (cursors[high_product(later, inverse) >> shift] - imaginary) * size)
         key = uint64(keys[i])
         bucket = high_product(key, inverse) >> shift
@@ -54,11 +60,11 @@ def append_to_buckets(
             links[(place >> bits) - _1] = free
             place, free = free << bits, free + _1
             prefetch(records, (((free + uint64(_PAGES_AHEAD)) << bits) - imaginary) * size)
-        cursors[bucket], start = place + _1, (place - imaginary) * size
-        records[start] = key
-        for word in range(len(width)):
-            records[start + uint64(1 + word)] = values[uint64(i * len(width) + word)]
-    return int(free)
+        cursors[bucket], record = place + _1, after(records, int64((place - imaginary) * size))
+        record[0], record[1] = key, values[i << is_double]
+        if is_double:
+            record[2] = values[2 * i + 1]
+    count[0], state[0], state[2] = 0, state[0] + length, free
 
 
 @kernel
@@ -84,9 +90,10 @@ def take_pages(records: Array, pages: Array, page: int, group: uint64, keys: Arr
     """Fill `keys` and `values` with entries from the bucket pages in `records`, and return the page to go on from.
 
     Reading starts at row `page` of `pages`, which has each page's first record, number of records and bucket. The
-    records that are taken are removed from their rows. A bucket covers `group` consecutive keys.
+    records that are taken are removed from their rows. A bucket covers `group` consecutive keys. Return -1 if the keys
+    do not ascend.
     """
-    size, done, count = uint64(1 + len(width)), uint64(0), uint64(len(keys))
+    size, done, count, is_wrong = uint64(1 + len(width)), uint64(0), uint64(len(keys)), False
     line, word_mask = _LINE // records.itemsize, ~uint64(0) >> uint64(64 - 8 * records.itemsize)
     while done < count:
         ahead = min(page + _PAGES_AHEAD, len(pages) - 1)
@@ -101,70 +108,7 @@ def take_pages(records: Array, pages: Array, page: int, group: uint64, keys: Arr
                 values[(done + i) * uint64(len(width)) + uint64(word)] = records[start + uint64(1 + word)]
         pages[page, 0] += length
         pages[page, 1] -= length
+        for i in range(max(_1, done), done + length):
+            is_wrong |= keys[i] < keys[i - _1]
         done, page = done + length, page + (pages[page, 1] == 0)
-    return page
-
-
-@inline
-def _end_of_group(keys: Pointer, start: int, stop: int, last: uint64) -> int:
-    """Return the position of the first of the sorted keys that is greater than `last`, or else `stop`."""
-    for step in _STEP * _STEP, _STEP:
-        while start + step <= stop and keys[start + step - 1] <= last:
-            start += step
-    if start + _STEP > stop:
-        while start < stop and keys[start] <= last:
-            start += 1
-        return start
-    inside = 0
-    for i in range(_STEP):  # Counting needs no branch that the processor would have to guess.
-        inside += keys[start + i] <= last
-    return start + inside
-
-
-@Loop
-def merge_groups(
-    heads: Pointer,
-    runs: Pointer,
-    run_count: int,
-    group: int,
-    unpack_next: int,
-    spare: Pointer,
-    keys: Pointer,
-    values: int,
-    value_bytes: int,
-    length: int,
-    state: Pointer,
-) -> None:
-    """Merge sorted runs into `length` `keys` and `values`, by copying whole ranges of `group` consecutive keys.
-
-    Within a range, the runs are taken in turn. No run has a key left that is below its item of `heads`. Its row of
-    `runs` has the start and the stop of the entries that are at hand, the addresses of their keys and values, and the
-    address of a cursor with which the loop `unpack_next` gets more. A run that has ended has a negative stop.
-
-    ``state[0]`` is the number of entries that are filled, and is advanced. If the loop stops early, ``state[1]`` is the
-    run that needs more input, or has a damaged frame. It is -1 if the runs' order does not sort the keys.
-    """
-    size, key_bytes = uint64(group), element_bytes(keys)
-    while True:
-        least = heads[0]
-        for run in range(run_count):
-            least = min(least, heads[run])
-        last = least + min(size - _1 - least % size, ~least)
-        for run in range(run_count):
-            row = after(runs, 5 * run)
-            while heads[run] <= last and row[1] >= 0:
-                if row[0] == row[1]:
-                    row[0], state[1] = 0, run
-                    call_loop(unpack_next, (after(row, 1), row[4], spare))
-                    if row[1] <= 0:
-                        return
-                own, start, done = retyped(row[2], keys), row[0], state[0]
-                if done and own[start] <= keys[done - 1]:
-                    state[1] = -1
-                    return
-                row[0] = stop = _end_of_group(own, start, min(row[1], start + length - done), last)
-                copy_memory(after(own, start), after(keys, done), (stop - start) * key_bytes)
-                copy_memory(row[3] + start * value_bytes, values + done * value_bytes, (stop - start) * value_bytes)
-                heads[run], state[0] = own[min(stop, row[1] - 1)], done + stop - start
-                if state[0] == length:
-                    return
+    return -1 if is_wrong else page

@@ -5,7 +5,7 @@ from typing import Any
 from numpy import int64, uint8, uint32, uint64
 
 from tensor_engine.kernels import BITS, BLOSC, FRAME, HEADER, STEPS, WHOLE
-from tensor_engine.kernels.jit import inline
+from tensor_engine.kernels.jit import inline, word_at
 from tensor_engine.kernels.loops import (
     Loop,
     Pointer,
@@ -14,7 +14,6 @@ from tensor_engine.kernels.loops import (
     copy_memory,
     element_bytes,
     retyped,
-    unaligned_word,
 )
 from tensor_engine.kernels.vectors import FLOAT32, FLOAT64, INT32, Memory, vector_code
 
@@ -113,7 +112,7 @@ def unpack_frame(count: Pointer, words: Pointer, span: Pointer, out: Pointer, sp
     high_mask, scale = _mask(more), uint64(width + shift & 63)
     quick_end = min(end, (stop << 6) - 63) if _POSITION + more <= 57 else 0
     while bit < quick_end:
-        both = unaligned_word(words, bit >> 3) >> uint64(bit & 7)
+        both = word_at(words, bit >> 3) >> uint64(bit & 7)
         out[int64(both) & FRAME - 1] += (both >> uint64(_POSITION) & high_mask) << scale
         bit += _POSITION + more
     while bit < end:

@@ -77,6 +77,7 @@ from tensor_engine.model.sorting import (
     inserted,
     is_sorted,
     look_up,
+    raw_rows,
     sort_distinct,
     sort_keys,
     sorted_by_groups,

@@ -76,13 +76,20 @@ def sort_distinct(keys: Array, spare: Array | None = None) -> Array:
     return drop_repeats(sort_keys(keys, spare))
 
 
-def stable_order(keys: Array) -> tuple[Array, Array]:
+def stable_order(keys: Array, edges: Sequence[int] = ()) -> tuple[Array, Array]:
     """Return the non-empty `keys` sorted, and the int64 row that each came from. `keys` may be overwritten.
 
     Each key is packed above its row number in one word, which sorts many times faster than `argsort` and is stable. If
     the keys' range leaves too few bits for that, their leading bits are packed, and the rest is consulted only where
     those tie.
+
+    `edges` may promise that the keys are out of order only within pieces. It has their starts and the last one's end.
+    Pieces that fit the processor's cache are sorted faster, and all in one compiled call.
     """
+    if edges and keys.ndim == 1 and _RADIX_LEAST <= len(keys) < 2**32:
+        ordered, rows = np.empty_like(keys), np.empty(len(keys), np.int64)
+        _radix.order_pieces(for_loop(keys), edges, ordered, rows)
+        return ordered, rows
     row_bits = max(1, (len(keys) - 1).bit_length())
     word, shift, base = _window(keys, 64 - row_bits)
     packed, bits = np.empty(len(keys), np.uint64), np.uint64(row_bits)
@@ -142,8 +149,8 @@ def look_up(values: Any, places: Any) -> Any:
     return found
 
 
-def distribute(arrays: Sequence[Array], targets: Sequence[Array], length: int) -> list[slice]:
-    """Partition entries by key range: copy the rows of `arrays` into `targets`, and return each bucket's slice.
+def distribute(arrays: Sequence[Array], targets: Sequence[Array], length: int) -> list[int]:
+    """Partition entries by key range: copy the rows of `arrays` into `targets`, and return the buckets' edges.
 
     The first array is the keys, and all must be contiguous. The buckets are ascending key ranges of about `length`
     rows, within which rows keep their order. One may be longer where keys are crowded, but there are two or more unless
@@ -157,7 +164,7 @@ def distribute(arrays: Sequence[Array], targets: Sequence[Array], length: int) -
     for source, target in zip(arrays, targets, strict=True):
         if source.nbytes:
             _kernels.scatter(*raw_rows(source), buckets, np.array(edges), raw_rows(target)[0])
-    return list(itertools.starmap(slice, itertools.pairwise(edges)))
+    return edges
 
 
 def take(array: Array, rows: Array) -> Array:
@@ -189,8 +196,9 @@ def raw_rows(array: Array) -> tuple[Array, Any]:
 
 
 def _extremes(keys: Array) -> tuple[int, int]:
-    least, greatest = _kernels.extremes(*flat_rows(keys))
-    return key_at(least[None], 0), key_at(greatest[None], 0)
+    both = np.empty((2, keys.size // len(keys)), keys.dtype)
+    _kernels.extremes(*flat_rows(keys), both[0], both[1])
+    return key_at(both, 0), key_at(both, 1)
 
 
 def _window(keys: Array, bits: int) -> tuple[int, np.uint64, np.uint64]:

@@ -11,10 +11,10 @@ from typing import Self
 
 import numpy as np
 
-from tensor_engine.kernels import LazyModule, read_only
+from tensor_engine.kernels import Array, LazyModule
 from tensor_engine.model.block import Block, Schema
-from tensor_engine.model.sorting import is_sorted, raw_rows
-from tensor_engine.model.tiles import for_loop
+from tensor_engine.model.sorting import raw_rows
+from tensor_engine.model.tiles import as_bits, for_loop, run_loop
 
 _kernels = LazyModule("tensor_engine.kernels.transposing")
 
@@ -82,32 +82,49 @@ class GroupBuckets:
         self._links = np.empty(layout.groups + pages, np.uint32)
         # With this rounded-up inverse, a product and a shift divide any key below 2**63 by the group exactly.
         shift = (layout.group - 1).bit_length() - 1
-        self._division = np.uint64(-(-(2 ** (64 + shift)) // layout.group)), np.uint64(shift)
+        inverse, value_words = -(-(2 ** (64 + shift)) // layout.group), words - 1
+        self._sizes = np.array([layout.groups, layout.page_bits, value_words, inverse, shift], np.uint64)
+        self._cursors, self._state = np.empty(layout.groups, np.uint32), np.empty(3, np.int64)
         self._clear()
 
     def _clear(self) -> None:
-        groups = self._layout.groups
-        self._cursors, self._pages = np.arange(1, groups + 1, dtype=np.uint32) << self._layout.page_bits, groups
-        self.count = 0
+        layout = self._layout
+        self._cursors[:] = np.arange(1, layout.groups + 1, dtype=np.uint32) << layout.page_bits
+        self._state[:] = 0, layout.capacity, layout.groups
+
+    @property
+    def count(self) -> int:
+        return self._state.item(0)
 
     def add(self, block: Block) -> None:
         """Add entries, which must not take the count beyond the capacity."""
         assert self.count + len(block) <= self._layout.capacity
-        keys, values = read_only(for_loop(block.keys)), read_only(for_loop(block.values))
-        buckets = self._cursors, self._links, self._layout.page_bits, self._records
-        self._pages = _kernels.append_to_buckets(keys, *raw_rows(values), *self._division, *buckets, self._pages)
-        self.count += len(block)
+        self._state[1] = self._layout.capacity
+        if len(block):
+            self._append(for_loop(block.keys), raw_rows(for_loop(block.values))[0])
+
+    def trace(self, block: Block) -> Block:
+        """Record a step of a tile program that adds the entries of its tiles, and return those that are left over.
+
+        Once some are left over for lack of room, so are all that follow, until `add` is called.
+        """
+        self._append(block.keys, as_bits(block.values))
+        return block
+
+    def _append(self, keys: Array, values: Array) -> None:
+        buckets = self._state, self._sizes, self._cursors, self._links, self._records
+        run_loop(_kernels.append_to_buckets, keys, keys, values, *buckets)
 
     def drain(self, batch: int) -> Iterator[Block]:
         """Yield the entries in order, `batch` at a time. The buckets are empty afterwards."""
         layout, count = self._layout, self.count
-        pages = np.empty((self._pages - layout.groups, 3), np.uint32)
+        pages = np.empty((self._state.item(2) - layout.groups, 3), np.uint32)
         _kernels.list_pages(self._cursors, self._links, layout.page_bits, pages)
         page = 0
         for start in range(0, count, batch):
             some = layout.schema.empty(min(batch, count - start))
             values = raw_rows(some.values)
             page = _kernels.take_pages(self._records, pages, page, np.uint64(layout.group), some.keys, *values)
-            assert is_sorted(some.keys), "The keys of a group came out of order."
+            assert page >= 0, "The keys of a group came out of order."
             yield some
         self._clear()

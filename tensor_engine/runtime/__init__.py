@@ -15,5 +15,5 @@ from tensor_engine.runtime.scratch import ScratchDir
 from tensor_engine.runtime.scratch_file import ScratchFile
 from tensor_engine.runtime.shares import BudgetShare, DriverShare, RoomShare, Share, TaskShare
 from tensor_engine.runtime.spilling import KeptBytes, Spiller
-from tensor_engine.runtime.task import Task, batch_length
+from tensor_engine.runtime.task import BLOCK_ENTRIES, Task, batch_length
 from tensor_engine.runtime.watches import Watch, content_checksum

@@ -9,6 +9,9 @@ from tensor_engine.runtime.scratch import ScratchDir
 from tensor_engine.runtime.shares import TaskShare
 
 _BATCH = 2**17  # Larger batches fall out of the processor's caches, and save little overhead.
+_LONG_BATCH = 2**20  # With this many entries in a batch, the steps in Python take little of the time.
+#: A stored block has at most this many entries.
+BLOCK_ENTRIES = 2**15
 
 
 def batch_length(memory: int, entry_bytes: int) -> int:
@@ -49,6 +52,15 @@ class Task:
     def batch(self, entry_bytes: int) -> int:
         """Return how many entries to work on at once, if each takes `entry_bytes` with its temporaries."""
         return batch_length(self.memory, entry_bytes)
+
+    def long_batch(self, entry_bytes: int) -> int:
+        """Return how many entries to pass at once to compiled code that does not need them all in the cache.
+
+        Each takes `entry_bytes` with its temporaries. If there is room, the result is a multiple of the usual length of
+        a stored block, so that batches can be written without being copied.
+        """
+        fitting = max(1, min(_LONG_BATCH, TaskShare.BATCH.of(self.memory) // entry_bytes))
+        return fitting - fitting % BLOCK_ENTRIES or fitting
 
     def hold(self, nbytes: int, lifetime: Lifetime) -> Reservation | None:
         """Return a reservation to keep `nbytes` in memory after the task ends, or None if there is no room."""

@@ -2,11 +2,13 @@
 
 import itertools
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import tensor_engine as te
+from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.model import GroupBuckets
 from tests.peaks import printed
 from tests.plan.plans import counting
@@ -39,6 +41,21 @@ def test_a_transpose_that_shares_its_pass(engine, monkeypatch):
     turned, sums = te.persist(t.T, t.sum(axis=0))
     assert_has_cells(turned, cells.T)
     assert drains and sums.todense().tolist() == cells.sum(axis=0).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["?", "f4", "i8"])
+@pytest.mark.parametrize("run_length", [9000, 10**6])
+def test_entries_go_from_tiles_into_the_buckets_as_long_as_there_is_room(engine, monkeypatch, dtype, run_length):
+    cells = random_cells((20_000, 30), dtype)
+    t, adds = te.asarray(cells, engine=engine).persist(), counting(monkeypatch, GroupBuckets, "add")
+    maker = Sorter.run_maker
+    monkeypatch.setattr(Sorter, "run_maker", lambda sorter: with_capacity(maker(sorter), run_length))
+    assert_has_cells(t.T, cells.T)
+    assert bool(adds) == (run_length < t.nnz)
+
+
+def with_capacity(maker, capacity):
+    return replace(maker, capacity=capacity, buckets=replace(maker.buckets, capacity=capacity))
 
 
 def test_a_transpose_on_worker_processes(on_cluster):

@@ -1,4 +1,5 @@
 import bisect
+import itertools
 
 import numpy as np
 import pytest
@@ -97,6 +98,22 @@ def test_order_is_stable_where_key_and_row_just_fill_a_word(bits):
     assert_same(k.stable_order(keys.copy())[1], numpy_order(keys))
 
 
+@given(
+    st.sampled_from([3, 20, 32, 50, 64]), st.sampled_from([0, 4, 12]), st.sampled_from([1, 2, 9]), st.integers(0, 99)
+)
+def test_pieces_are_ordered_as_the_whole_would_be(bits, low_bits, pieces, seed):
+    random, count = np.random.default_rng(seed), 150_000
+    # Many keys share their high bits, and so tie where a piece's range and its row numbers do not fit one word.
+    highs = random.choice(random.integers(0, 2**bits, 2000, "u8"), count)
+    keys = np.sort(highs ^ random.integers(0, 2**low_bits, count, "u8")).astype("u4" if bits <= 32 else "u8")
+    edges = [0, *np.sort(keys.searchsorted(random.choice(keys, pieces - 1))).tolist(), count]
+    for start, stop in itertools.pairwise(edges):
+        random.shuffle(keys[start:stop])
+    ordered, rows = k.stable_order(keys.copy(), edges)
+    assert_same(rows, numpy_order(keys))
+    assert_same(ordered, keys[rows])
+
+
 @given(key_arrays((1, 2, 300)))
 def test_searching_is_exact(keys):
     keys = keys[numpy_order(keys)]
@@ -124,7 +141,7 @@ def test_buckets_are_key_ranges_that_keep_the_order_of_rows(keys, length, dtype)
     values.view("u1").flat = np.random.default_rng(0).integers(0, 99, values.nbytes)
     arrays = [keys, rows, values]
     targets = [np.empty_like(array) for array in arrays]
-    buckets = k.distribute(arrays, targets, length)
+    buckets = list(itertools.starmap(slice, itertools.pairwise(k.distribute(arrays, targets, length))))
     assert len(buckets) > 1 or (keys == keys[0]).all()
     assert_same(targets[0], keys[targets[1]])
     assert_same(targets[2], k.take(values, targets[1]))

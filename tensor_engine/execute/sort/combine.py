@@ -1,9 +1,11 @@
 """Sorting a block, and combining the entries that share a key."""
 
-from collections.abc import Iterator
+import bisect
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tensor_engine.kernels import PIECE_BITS
 from tensor_engine.model import (
     Array,
     Block,
@@ -49,7 +51,7 @@ def sorted_batches(block: Block, batch: int, spare: Block | None = None, group: 
     """
     if spare is not None and block.columns and len(block) > _CACHED:
         return _sort_by_buckets(block, spare, batch, group)
-    return _sort_at_once(block, batch, group, None if spare is None else spare.keys)
+    return _sort_at_once(block, batch, group, spare=None if spare is None else spare.keys)
 
 
 def _sort_by_buckets(block: Block, spare: Block, batch: int, group: int) -> Iterator[Block]:
@@ -57,11 +59,22 @@ def _sort_by_buckets(block: Block, spare: Block, batch: int, group: int) -> Iter
     if len(block) <= batch or is_sorted(block.keys):
         yield from _sort_at_once(block, batch, group)
         return
-    for bucket in distribute(block.arrays, spare.arrays, batch * 3 // 4):
-        yield from _sort_by_buckets(spare[bucket], block[bucket], batch, group)
+    piece = 2**PIECE_BITS if block.keys.ndim == 1 else batch
+    edges = distribute(block.arrays, spare.arrays, min(piece, batch * 3 // 4))
+    while len(edges) > 1:
+        count = max(1, bisect.bisect_right(edges, edges[0] + batch) - 1)
+        some = slice(edges[0], edges[count])
+        if count == 1:
+            yield from _sort_by_buckets(spare[some], block[some], batch, group)
+        else:
+            yield from _sort_at_once(spare[some], batch, group, [at - some.start for at in edges[: count + 1]])
+        del edges[:count]
 
 
-def _sort_at_once(block: Block, batch: int, group: int, spare: Array | None = None) -> Iterator[Block]:
+def _sort_at_once(
+    block: Block, batch: int, group: int, edges: Sequence[int] = (), spare: Array | None = None
+) -> Iterator[Block]:
+    """Sort a block as `sorted_batches` does, but without buckets. `edges` are as for `stable_order`."""
     keys, rows = block.keys, None
     if not block.columns:
         keys = sort_distinct(keys, spare)
@@ -69,7 +82,7 @@ def _sort_at_once(block: Block, batch: int, group: int, spare: Array | None = No
         if len(keys) <= batch and (ordered := sorted_by_groups(block, group)) is not None:
             yield ordered
             return
-        keys, rows = stable_order(keys)
+        keys, rows = stable_order(keys, edges)
     for start in range(0, len(keys), batch):
         span = slice(start, start + batch)
         columns = [column[span] if rows is None else take(column, rows[span]) for column in block.columns]

@@ -11,7 +11,6 @@ from tensor_engine.store import Interleaved, Scan, concatenated_ranges, rounds
 # slowly.
 _BATCH_BYTES = 2**20
 _SLICE = 2**11  # Each run should add this many entries to a batch, to be worth a visit.
-_LONG_BATCH = 2**19  # With this many entries in a batch, the steps in Python take little of the time.
 
 
 def sorting_bytes(schema: Schema) -> int:
@@ -20,16 +19,6 @@ def sorting_bytes(schema: Schema) -> int:
     That covers three copies of the entry (concatenated, sorted and combined), a packed key and a row number.
     """
     return 3 * schema.entry_bytes + 16
-
-
-def long_batch(task: Task, schema: Schema) -> int:
-    """Return how many entries of `schema` a task may put in a batch that it only copies and does not sort.
-
-    This leaves room for the batch before, which may still be in use. The result is a power of two, as the length of a
-    stored block usually is, so that batches can be written without being copied.
-    """
-    fitting = TaskShare.BATCH.of(task.memory) // (3 * schema.entry_bytes)
-    return 1 << max(1, min(_LONG_BATCH, fitting)).bit_length() - 1
 
 
 class Merged(Interleaved):

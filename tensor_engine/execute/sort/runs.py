@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tensor_engine.execute.flow import followed_by
 from tensor_engine.execute.sort.combine import sorted_batches, spare_for
-from tensor_engine.execute.sort.merge import long_batch, sorting_bytes
+from tensor_engine.execute.sort.merge import sorting_bytes
+from tensor_engine.execute.tiles import Traceable
 from tensor_engine.model import Block, BucketLayout, Combine, GroupBuckets, Schema, batches, combine_neighbours
 from tensor_engine.runtime import Chunk, Task
 from tensor_engine.store import BlockList, Blocks, Target, write_list
@@ -18,6 +20,19 @@ class RunStep(NamedTuple):
     @property
     def inputs(self) -> Sequence[Chunk]:
         return self.partition.inputs
+
+
+@dataclass(frozen=True)
+class _IntoBuckets(Traceable):
+    """Moves entries into `buckets` if it runs in a tile program and they have room, and passes on all others."""
+
+    buckets: GroupBuckets
+
+    def trace(self, task: Task, block: Block) -> Block:
+        return self.buckets.trace(block)
+
+    def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
+        return blocks
 
 
 @dataclass(frozen=True)
@@ -38,7 +53,10 @@ class RunMaker:
 
     def __call__(self, task: Task, step: RunStep) -> list[BlockList]:
         writer = RunWriter(self, task, task.buffers.take(), step.target)
-        for block in step.partition.read(task):
+        partition = step.partition
+        if isinstance(writer.buffer, GroupBuckets):
+            partition = followed_by(partition, _IntoBuckets(writer.buffer))
+        for block in partition.read(task):
             task.checkpoint()
             writer.add(block)
             del block
@@ -98,9 +116,12 @@ class RunWriter:
 
     def _write(self) -> None:
         maker, task = self._maker, self._task
-        # Only entries with values are sorted a batch at a time, and such a batch has to stay in the cache.
-        is_sorted_first = maker.buckets or not (maker.sorts and maker.schema.columns)
-        batch = long_batch(task, maker.schema) if is_sorted_first else task.batch(sorting_bytes(maker.schema))
+        if maker.buckets or not (maker.sorts and maker.schema.columns):  # The batch before may still be in use.
+            batch = task.long_batch(3 * maker.schema.entry_bytes)
+        elif maker.schema.words == 1:  # A batch is sorted in pieces, and only those have to stay in the cache.
+            batch = task.long_batch(sorting_bytes(maker.schema))
+        else:
+            batch = task.batch(sorting_bytes(maker.schema))
         batch = batch - batch % (self._target.block_length or 1) or batch  # Whole blocks are written without a copy.
         if maker.sorts:
             task.counts["runs"] += 1

@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from tensor_engine.errors import BudgetError
 from tensor_engine.execute.sort.combine import run_bytes
-from tensor_engine.execute.sort.group_merge import MergedByGroups, has_long_stretches
+from tensor_engine.execute.sort.frame_merge import MergedByGroups, MergedByKeys, has_long_stretches, suits_key_merge
 from tensor_engine.execute.sort.merge import Merged
 from tensor_engine.execute.sort.runs import RunMaker, RunStep
 from tensor_engine.model import BucketLayout, Combine, Schema
@@ -224,6 +224,8 @@ class Sorter:
         lists = [BlockList(self._schema, run.parts, ahead=ahead, room=room) for run in runs]
         if has_long_stretches(self._schema, runs, self._group):
             return MergedByGroups(self._schema, lists, depth, self._group)
+        if suits_key_merge(self._schema, runs):
+            return MergedByKeys(self._schema, lists, depth, self._combine)
         return Merged(self._schema, lists, self._combine, depth, self._group)
 
     def _make_runs(self, partitions: Iterable[Blocks], phase: str) -> Iterator[BlockList]:

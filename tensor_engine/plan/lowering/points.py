@@ -68,7 +68,7 @@ def lower_distinct(node: Distinct, points: Operator) -> Operator:
     lift = partial(_lift_unrounded, aggregator) if node.is_guessed else aggregator.lift
     lifted = lower_input(node.intake, Schema.of(node.space, *aggregator.fields), lift)
     settled = Operator(Sort(aggregator.combine), "sort and settle duplicates", [lifted], is_ordered=True)
-    return finished(settled, aggregator, node.schema)
+    return finished(settled, aggregator, node.schema, takes_tiles=True)
 
 
 def _name_point(coords: Array, row: int) -> str:

@@ -25,9 +25,9 @@ def _lift_and_combine(lift: Callable[[Block], Block], aggregator: Aggregator, bl
     return combined(lift(block), aggregator.combine)
 
 
-def finished(accumulators: Operator, aggregator: Aggregator, schema: Schema) -> Operator:
+def finished(accumulators: Operator, aggregator: Aggregator, schema: Schema, takes_tiles: bool = False) -> Operator:
     # `finish` holds an accumulator, a mask, the values that it chooses between, and its result.
-    action = Apply(aggregator.finish, 4 * accumulators.schema.entry_bytes, keeps_keys=True)
+    action = Apply(aggregator.finish, 4 * accumulators.schema.entry_bytes, keeps_keys=True, takes_tiles=takes_tiles)
     return Operator(action, "finish", [accumulators], schema=schema)
 
 

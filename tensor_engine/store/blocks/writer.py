@@ -6,21 +6,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
 from tensor_engine.model import Array, Block, Schema, batches, key_at
-from tensor_engine.runtime import Job, Lifetime, ScratchDir, Spiller, Task, TaskShare
+from tensor_engine.runtime import BLOCK_ENTRIES, Job, Lifetime, ScratchDir, Spiller, Task, TaskShare
 from tensor_engine.storage import Storage, Upload, checksum
-from tensor_engine.store.blocks.codec import Encoder
+from tensor_engine.store.blocks.encoding import Encoder
 from tensor_engine.store.blocks.layout import SCRATCH, PartLayout
 from tensor_engine.store.blocks.lists import BlockList
 from tensor_engine.store.blocks.parts import MemoryPart, Part, StoredPart
 from tensor_engine.store.blocks.scan import Blocks
 from tensor_engine.store.manifest import PART_FORMAT
 
-_BLOCK_ENTRIES = 2**15
 _BLOCK_BYTES = 2**19
 _BATCH_ENTRIES = 2**20  # This many are encoded at once, so that Python takes little of the time.
 _PART_BLOCKS = 512  # This limit keeps a part's index small enough to read for the sake of one block.
@@ -53,11 +51,11 @@ class Target:
 
 def block_bytes(schema: Schema, count: int) -> int:
     """Return the most bytes that one block takes in a list of `count` entries with the default block length."""
-    return min(min(count, _BLOCK_ENTRIES) * schema.entry_bytes, _BLOCK_BYTES)
+    return min(min(count, BLOCK_ENTRIES) * schema.entry_bytes, _BLOCK_BYTES)
 
 
 def _block_length(reader: Task, schema: Schema) -> int:
-    return max(1, min(_BLOCK_ENTRIES, min(_BLOCK_BYTES, TaskShare.BLOCK.of(reader.memory)) // schema.entry_bytes))
+    return max(1, min(BLOCK_ENTRIES, min(_BLOCK_BYTES, TaskShare.BLOCK.of(reader.memory)) // schema.entry_bytes))
 
 
 def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Target) -> BlockList:
@@ -90,7 +88,7 @@ def write_list(task: Task, blocks: Iterable[Block], schema: Schema, target: Targ
 class _WholeBlocks:
     """Regroups a stream of entries, which come in `batches` of any size, into multiples of `length` entries.
 
-    Each call of `take` gives at most `maximum` times `length` entries. Only the end of the stream may be a remainder.
+    Each call of `take` copies at most `maximum` times `length` entries. Only the end of the stream may be a remainder.
     """
 
     def __init__(self, batches: Iterator[Block], schema: Schema, length: int, maximum: int) -> None:
@@ -117,7 +115,8 @@ class _WholeBlocks:
         while filled < wanted and self.has_more():
             count = min(len(self._rest or ()), wanted - filled)
             if 2 * len(self._rest or ()) >= max(wanted, 2 * self.length):
-                if not filled:
+                if not filled:  # Entries that are not copied leave their room to more encoded bytes.
+                    count = min(len(self._rest or ()), min(blocks, 2 * self._maximum) * self.length)
                     return self._cut(count - count % self.length)
                 if not (count := -filled % self.length):
                     break
@@ -137,35 +136,31 @@ class _BlockWriter:
     """Encodes entries in blocks of `length`, appends them to the open files of a part, and collects its index."""
 
     def __init__(self, files: PartLayout, length: int) -> None:
-        self._files, self._length = files, length
-        self._encoders = [(array, Encoder(not array, files.format != SCRATCH, length)) for array in files.chunk_files]
-        self._firsts: list[Any] = []
-        self._lasts: list[Any] = []
-        #: For each block and array, this has the chunk's size and its checksum.
-        self._facts: list[int] = []
+        self._positions, self._length = list(files.chunk_files), length
+        self._encode = Encoder([files.schema.fields[i] for i in self._positions], length, files.format != SCRATCH)
+        self._firsts: list[Array] = []
+        self._lasts: list[Array] = []
+        self._chunks: list[Array] = []
         self.count = self.nbytes = 0
 
-    def write(self, entries: Block, uploads: dict[str, Upload]) -> None:
+    def write(self, entries: Block, uploads: Iterable[Upload]) -> None:
         """Write entries. Their number must be a multiple of the block length, except in the last call."""
         keys, length = entries.keys, self._length
-        self._firsts += keys[::length].tolist()
-        self._lasts += keys[length - 1 :: length].tolist() + (keys[-1:].tolist() if len(keys) % length else [])
-        encoded = [encode(entries.arrays[array]) for array, encode in self._encoders]
-        buffers: dict[str, list[Any]] = {file: [] for file in uploads}
-        destinations = [buffers[file] for file in self._files.chunk_files.values()]
-        chunks = itertools.chain.from_iterable(zip(*encoded, strict=True))
-        for (data, data_checksum), destination in zip(chunks, itertools.cycle(destinations)):
-            destination.append(data)
-            self._facts += len(data), data_checksum
-            self.nbytes += len(data)
+        self._firsts.append(keys[::length].copy())
+        self._lasts.append(keys[length - 1 :: length].copy())
+        if len(keys) % length:
+            self._lasts.append(keys[-1:].copy())
+        files, chunks = self._encode([entries.arrays[i] for i in self._positions])
+        self._chunks.append(chunks)
         self.count += len(keys)
-        for file, upload in uploads.items():
-            upload.write_all(buffers[file])
+        for upload, buffers in zip(uploads, files, strict=True):
+            self.nbytes += sum(map(len, buffers))
+            upload.write_all(buffers)
 
     def index(self) -> Array:
         """Return a row for each block: its first and last key, and each array's size and checksum."""
-        columns = self._firsts, self._lasts, self._facts
-        return np.hstack([np.array(each, "<u8").reshape(len(self._firsts), -1) for each in columns])
+        columns = np.concatenate(self._firsts), np.concatenate(self._lasts), np.concatenate(self._chunks)[:, :, 1:]
+        return np.concatenate([each.reshape(len(each), -1) for each in columns], 1, dtype="<u8", casting="unsafe")
 
 
 def _write_part(task: Task, waiting: _WholeBlocks, files: PartLayout, target: Target) -> StoredPart:
@@ -189,7 +184,7 @@ def _write_part(task: Task, waiting: _WholeBlocks, files: PartLayout, target: Ta
         while (room := max_blocks - -(-blocks.count // length)) and waiting.has_more():
             task.checkpoint()
             # An upload that is held in memory ends after the same block, however the entries were cut into batches.
-            blocks.write(waiting.take(1 if storage.buffers_uploads else room), uploads)
+            blocks.write(waiting.take(1 if storage.buffers_uploads else room), uploads.values())
             if storage.buffers_uploads and blocks.nbytes > TaskShare.OUTPUT.of(task.memory):
                 break
         index_rows, count, written = blocks.index(), blocks.count, blocks.nbytes

@@ -1,0 +1,181 @@
+"""Merges of sorted runs that one compiled loop unpacks and merges, a frame at a time.
+
+They take keys of one word with one column of values. `Merged` takes any entries.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from tensor_engine.kernels import FRAME, PIECE_BITS, RUN_ROW, LazyModule, address_of
+from tensor_engine.model import Array, Block, Combine, Schema, combined, drop_repeats, fits_a_tile, for_loop, raw_rows
+from tensor_engine.runtime import Task
+from tensor_engine.store import BlockList, Interleaved, Packed, Scan, new_cursor, unpack_into
+
+_STRETCH = 2  # Each run must have this many entries in a group, on average. Otherwise sorting them is faster.
+_MIN_FRAMES = 4  # A run is unpacked by frames only if its share of memory has room for this many.
+_MIN_ENTRIES = 2**17  # For fewer entries, `MergedByKeys` saves a millisecond, and a job would wait for it to compile.
+_MAX_RUNS = 2**10  # `MergedByKeys` visits every run for each frame, even those that have not begun.
+_TIES = 2**16  # This many entries with equal keys are combined at once.
+
+_kernels = LazyModule("tensor_engine.kernels.merging")
+_radix = LazyModule("tensor_engine.kernels.radix")
+_tiles = LazyModule("tensor_engine.kernels.tiles")
+
+#: This takes a block, and returns a function that fills it further until it is full or a run needs input.
+_Filler: TypeAlias = Callable[[Block], Callable[[], None]]
+
+
+def _has_one_value(schema: Schema) -> bool:
+    return schema.words == 1 and len(schema.columns) == 1 and schema.columns[0].nbytes > 0
+
+
+def has_long_stretches(schema: Schema, runs: Sequence[BlockList], group: int) -> bool:
+    """Return whether `MergedByGroups` can merge these runs, and is faster than sorting their entries."""
+    if not _has_one_value(schema) or not 1 < group < 2**64 or not runs:
+        return False
+    groups = max(run.last for run in runs) // group - min(run.first for run in runs) // group
+    return groups * len(runs) * _STRETCH <= sum(run.count for run in runs)
+
+
+def suits_key_merge(schema: Schema, runs: Sequence[BlockList]) -> bool:
+    """Return whether `MergedByKeys` can merge these runs, and is faster than `Merged`."""
+    if not _has_one_value(schema) or len(runs) > _MAX_RUNS or sum(run.count for run in runs) < _MIN_ENTRIES:
+        return False
+    return max(run.last for run in runs) < 2**64 - 1  # The loop needs the number after each key.
+
+
+class _Run:
+    """Feeds one sorted run to a compiled merge, which sees it through a `row` of numbers."""
+
+    def __init__(self, task: Task, scan: Scan, row: Array) -> None:
+        self._schema, self._row, values = scan.schema, row, scan.schema.columns[0]
+        is_unpackable = not values.shape and values.nbytes >= 4 and fits_a_tile(values.dtype)
+        has_room = scan.memory >= _MIN_FRAMES * FRAME * scan.schema.entry_bytes
+        self._inputs = scan.read_packed(task) if is_unpackable and has_room else scan.read(task)
+        self._cursor = new_cursor()
+        row[4] = address_of(self._cursor)
+        # The compiled code has the addresses of these two.
+        self._entries: Block | Packed | None = None
+        self._frame: Block | None = None
+
+    def advance(self) -> bool:
+        """Give the merge the next entries of this run, or mark the run as ended and return False."""
+        if self._row.item(1) < 0:
+            assert isinstance(self._entries, Packed)
+            raise self._entries.damage()
+        self._entries = None  # Its memory is free for the next.
+        if (entries := next(self._inputs, None)) is None:
+            self._row[1], self._frame = -1, None
+            return False
+        if isinstance(entries, Packed):
+            if self._frame is None:
+                self._frame = self._schema.empty(FRAME)
+                unpack_into(self._cursor, *self._frame.arrays)
+            entries.load(self._cursor)
+            self._row[:4] = 0, 0, *map(address_of, self._frame.arrays)
+        else:
+            fields = zip(entries.arrays, self._schema.fields, strict=True)
+            entries = Block(*[for_loop(array.astype(field.dtype, copy=False)) for array, field in fields])
+            self._row[:4] = 0, len(entries), *map(address_of, entries.arrays)
+        self._entries = entries
+        return True
+
+
+class _MergedFrames(Interleaved):
+    """A base class for scans that merge sorted `runs` with one of the loops of `kernels/merging.py`."""
+
+    def __init__(self, schema: Schema, runs: Sequence[Scan], depth: int) -> None:
+        super().__init__(schema, [run for run in runs if run.count], depth)
+
+    @abstractmethod
+    def _filler(self, task: Task, inputs: tuple[Array | int, ...], state: Array) -> _Filler:
+        """Return a function that prepares the calls of the loop for a block. `inputs` are its first arguments."""
+
+    def read(self, task: Task) -> Iterator[Block]:
+        if len(self._scans) < 2:
+            for scan in self._scans:
+                yield from scan.read(task)
+            return
+        shared, left = replace(task, readers=task.readers * len(self._scans)), len(self._scans)
+        heads, rows = np.array([scan.first for scan in self._scans], np.uint64), np.zeros((left, RUN_ROW), np.int64)
+        runs = [_Run(shared, scan, row) for scan, row in zip(self._scans, rows, strict=True)]
+        state, spare = np.zeros(8, np.int64), np.empty(2 * FRAME, np.uint64)
+        filler = self._filler(task, (heads, rows, left, _tiles.unpack_next.address(state, state, spare), spare), state)
+        length = min(task.long_batch(4 * self.schema.entry_bytes), self.count)  # Two batches take half of the room.
+        while left:
+            merged, state[0] = self.schema.empty(length), 0
+            fill = filler(merged)
+            while left:
+                task.checkpoint()
+                fill()
+                count, run = state.item(0), state.item(1)
+                assert run >= 0, "The keys of a group came out of order."
+                if count == length:
+                    break
+                if run < len(runs) and not runs[run].advance():
+                    heads[run], left = 2**64 - 1, left - 1
+            if count:
+                yield merged[:count] if count < length else merged
+            del merged, fill
+
+
+class MergedByGroups(_MergedFrames):
+    """A scan that merges sorted `runs` whose keys fall into groups of `group` consecutive keys, as in a transpose.
+
+    Within a group, the keys of an earlier run must be the smaller, so the runs' entries are simply copied in turn.
+    """
+
+    def __init__(self, schema: Schema, runs: Sequence[Scan], depth: int, group: int) -> None:
+        super().__init__(schema, runs, depth)
+        self._group = group
+
+    def _filler(self, task: Task, inputs: tuple[Array | int, ...], state: Array) -> _Filler:
+        size = self.schema.columns[0].nbytes
+        return lambda merged: _kernels.merge_groups.bound(
+            *inputs, merged.keys, address_of(merged.values), size, len(merged), state, self._group
+        )
+
+    def narrow(self, low: int, high: int | None) -> Scan:
+        return MergedByGroups(self.schema, [run.narrow(low, high) for run in self._scans], self._depth, self._group)
+
+
+class MergedByKeys(_MergedFrames):
+    """A scan that merges sorted `runs` by sorting the few entries of one range of keys at a time.
+
+    Entries with equal keys are combined by `combine`, in the order of the runs. Keys must be distinct within a run.
+    """
+
+    def __init__(self, schema: Schema, runs: Sequence[Scan], depth: int, combine: Combine | None) -> None:
+        super().__init__(schema, runs, depth)
+        self._combine = combine
+
+    def _filler(self, task: Task, inputs: tuple[Array | int, ...], state: Array) -> _Filler:
+        field, runs = self.schema.columns[0], len(self._scans)
+        # The work arrays and the ties each take up to a quarter of the room for a batch.
+        piece = state[7] = max(runs, min(2**PIECE_BITS, task.batch(4 * (field.nbytes + 18))))
+        tied_room = min(_TIES, task.batch(4 * (3 * field.nbytes + 40))) if self._combine else 0
+        tied, places = field.empty(tied_room + runs), np.empty(tied_room + runs, np.int64)
+        gathered = raw_rows(field.empty(piece))[0]
+        work = np.empty(piece + _radix.room_to_sort(piece), np.uint64)
+        rooms = piece, gathered, work, address_of(tied), places, tied_room
+
+        def fill(merged: Block, merge: Callable[[], None]) -> None:
+            merge()
+            if count := state.item(2):
+                state[2], some = 0, places[:count]
+                values = combined(Block(merged.keys[some], tied[:count]), self._combine).values
+                merged.values[drop_repeats(some.view(np.uint64)).view(np.int64)] = values
+
+        def filler(merged: Block) -> Callable[[], None]:
+            output = merged.keys, address_of(merged.values), len(gathered) // piece, len(merged)
+            return partial(fill, merged, _kernels.merge_keys.bound(*inputs, *output, state, *rooms))
+
+        return filler
+
+    def narrow(self, low: int, high: int | None) -> Scan:
+        return MergedByKeys(self.schema, [run.narrow(low, high) for run in self._scans], self._depth, self._combine)
