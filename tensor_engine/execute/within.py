@@ -7,8 +7,6 @@ from tensor_engine.plan import MoveWithin
 from tensor_engine.runtime import Task
 from tensor_engine.store import Scan, Wrapper
 
-_CACHED = 2**16  # This many entries stay in the cache.
-
 
 class MovedWithin(Wrapper):
     """A scan that moves the entries of `inner` to other columns of their rows, and sorts each row again in memory.
@@ -24,7 +22,7 @@ class MovedWithin(Wrapper):
 
     def _whole_rows(self, task: Task) -> Iterator[Block]:
         width, waiting = self._action.widths[0], list[Block]()
-        for block in batches(self._inner.read(task), min(_CACHED, task.batch(4 * self.schema.entry_bytes + 48))):
+        for block in batches(self._inner.read(task), task.batch(4 * self.schema.entry_bytes + 48)):
             if ended := first_at_least(block.keys, block.last // width * width):
                 yield concatenate([*waiting, block[:ended]])
                 waiting = []
@@ -37,7 +35,10 @@ class MovedWithin(Wrapper):
 
     def read(self, task: Task) -> Iterator[Block]:
         for block in filter(len, map(self._action.move, self._whole_rows(task))):
-            if len(block := sorted_within(block, self._action.widths[1]).between(self._low, self._high)):
+            block = sorted_within(block, self._action.widths[1])
+            if block.first < self._low or (self._high is not None and block.last >= self._high):
+                block = block.between(self._low, self._high)  # This gives a view, which has to be copied to be kept.
+            if len(block):
                 yield block
 
     def narrow(self, low: int, high: int | None) -> Scan:

@@ -6,7 +6,7 @@ import numpy as np
 from numba import int64, uint64
 
 from tensor_engine.kernels import Array
-from tensor_engine.kernels.jit import inline, kernel
+from tensor_engine.kernels.jit import count_bits, inline, kernel
 from tensor_engine.kernels.loops import Loop, Pointer, after
 
 _STEP = 16  # Vector instructions take this many keys at once.
@@ -60,19 +60,11 @@ def renumber(
         start = stop
 
 
-@inline
-def _count_bits(word: Any) -> Any:
-    """Count the bits of a word that are set. The compiler makes one instruction of this."""
-    word = word - (word >> _1 & uint64(0x5555555555555555))
-    word = (word & uint64(0x3333333333333333)) + (word >> uint64(2) & uint64(0x3333333333333333))
-    return ((word + (word >> uint64(4))) & uint64(0x0F0F0F0F0F0F0F0F)) * uint64(0x0101010101010101) >> uint64(56)
-
-
 @kernel
-def sort_rows(keys: Array, width: Any, ordered: Array, order: Array) -> None:
+def sort_rows(keys: Array, values: Array, width: Any, ordered: Array, moved: Array) -> None:
     """Sort distinct keys that are out of order only within rows of `width` cells, and write them to `ordered`.
 
-    `order` gets the position that each came from. Each row is marked in a bitmap, and a key's place is the count of the
+    `moved` gets the `values` in the same order. Each row is marked in a bitmap, and a key's place is the count of the
     bits before its own.
     """
     width = uint64(width)
@@ -84,9 +76,9 @@ def sort_rows(keys: Array, width: Any, ordered: Array, order: Array) -> None:
             column, stop = uint64(keys[stop]) - origin, stop + _1
             bits[column >> _6] |= _1 << (column & _63)
         for word in range(uint64(len(bits))):
-            before[word], total = total, total + _count_bits(bits[word])
+            before[word], total = total, total + count_bits(bits[word])
         for i in range(start, stop):
             column = uint64(keys[i]) - origin
-            place = before[column >> _6] + _count_bits(bits[column >> _6] & (_1 << (column & _63)) - _1)
-            ordered[place], order[place] = keys[i], i
+            place = before[column >> _6] + count_bits(bits[column >> _6] & (_1 << (column & _63)) - _1)
+            ordered[place], moved[place] = keys[i], values[i]
         bits[:], start = 0, stop

@@ -51,13 +51,21 @@ def renumbered(source: KeySpace, target: KeySpace, numbering: Numbering, block: 
     return Block(target.encode(*coords) if len(block) else target.array([]), *block.columns)
 
 
+def _sorted_by_bitmap(keys: Array, values: Array, width: int) -> Block:
+    keys, values, bits = np.ascontiguousarray(keys), np.ascontiguousarray(values), f"u{values.itemsize}"
+    ordered, moved = np.empty_like(keys), np.empty_like(values)
+    _kernels.sort_rows(keys, values.view(bits), width, ordered, moved.view(bits))
+    return Block(ordered, moved)
+
+
 def sorted_within(block: Block, width: int) -> Block:
     """Return a block sorted, given that its distinct, one-word keys are already in the order of ``key // width``."""
     if (block.last // width - block.first // width + 1) * width > _SPARSEST * len(block):
         keys, order = stable_order(block.keys.copy())
+    elif len(block.columns) == 1 and block.values.ndim == 1 and block.values.itemsize <= 8:
+        return _sorted_by_bitmap(block.keys, block.values, width)
     else:
-        keys, order = np.empty_like(block.keys), np.empty(len(block), np.intp)
-        _kernels.sort_rows(np.ascontiguousarray(block.keys), width, keys, order)
+        keys, order = _sorted_by_bitmap(block.keys, np.arange(len(block)), width).arrays
     return Block(keys, *(take(column, order) for column in block.columns))
 
 

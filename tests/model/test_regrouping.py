@@ -58,6 +58,15 @@ def test_sorting_within_rows_matches_numpy_up_to_the_last_key(monkeypatch, dtype
     assert bool(calls) == (width < 2**20)
 
 
+@pytest.mark.parametrize("dtypes", [[], ["?"], ["f2"], ["f4"], ["c8"], ["c16"], ["i8", "u1"]])
+def test_sorting_within_rows_moves_columns_of_any_type(dtypes):
+    random = np.random.default_rng(0)
+    keys = np.concatenate([row * 70 + random.permutation(70)[:30] for row in (0, 1, 5)]).astype("u4")
+    block = Block(keys, *(random.integers(0, 99, 180).astype(dtype)[::2] for dtype in dtypes))
+    for found, expected in zip(sorted_within(block, 70).arrays, block.take(keys.argsort()).arrays, strict=True):
+        assert found.dtype == expected.dtype and np.array_equal(found, expected)
+
+
 @given(st.integers(0, 99), st.booleans())
 def test_renumbering_long_rows_whose_keys_come_in_any_order(seed, is_shuffled):
     random, space = np.random.default_rng(seed), KeySpace((6, 90))
