@@ -11,7 +11,7 @@ import numpy as np
 from tensor_engine.errors import FileCoordinateError, FormatError
 from tensor_engine.ingest import ColumnReader, Columns, LooseArrayReader
 from tensor_engine.labels import Axis
-from tensor_engine.model import MAX_AXES, MAX_AXIS_SIZE, Array
+from tensor_engine.model import MAX_AXES, MAX_AXIS_SIZE, Array, KeySpace
 from tensor_engine.storage.damage import decoding
 from tensor_engine.tables.options import TextOptions
 
@@ -157,6 +157,9 @@ class Decoded(ColumnReader):
         self.count, self.dtype, self.need = reader.count, reader.dtype, reader.need
         self.is_often_sorted, self.compressed_rows = reader.is_often_sorted, reader.compressed_rows
         self.transposed = reader.transposed and Decoded(reader.transposed, label)
+
+    def for_keys(self, space: KeySpace) -> ColumnReader:
+        return Decoded(self._reader.for_keys(space), self._label)
 
     def partitions(self, length: int) -> Iterator[Columns]:
         for partition in self._reader.partitions(length):

@@ -8,7 +8,18 @@ import numpy as np
 
 from tensor_engine.errors import FileCoordinateError
 from tensor_engine.ingest.vectors import Vector
-from tensor_engine.model import Aggregator, Array, Block, Field, KeySpace, Schema, combined, concatenate, stable_order
+from tensor_engine.model import (
+    Aggregator,
+    Array,
+    Block,
+    Field,
+    KeySpace,
+    Schema,
+    combined,
+    concatenate,
+    join_rows,
+    stable_order,
+)
 from tensor_engine.runtime import Task, TaskShare
 from tensor_engine.sources import in_step
 from tensor_engine.storage.damage import decoding
@@ -32,7 +43,7 @@ class CompressedScan(Scan):
     """
 
     def __init__(self, space: KeySpace, pointers: Array, indices: Vector, values: Vector, aggregator: Aggregator):
-        self.schema, self._width = Schema.of(space, Field(values.dtype)), space.shape[1]
+        self.schema, self._space, self._width = Schema.of(space, Field(values.dtype)), space, space.shape[1]
         self._pointers, self._indices, self._values, self._aggregator = pointers, indices, values, aggregator
         #: These are the row that the first pointer is for, and the key before which the scan ends.
         self._first_row, self._high = 0, space.cells
@@ -76,20 +87,14 @@ class CompressedScan(Scan):
 
         Raise FileCoordinateError if one of those columns, `indices`, is outside the matrix.
         """
-        if not 0 <= int(indices.min()) <= int(indices.max()) < self._width:
+        first, last = (self._pointers.searchsorted([start, start + len(indices) - 1], "right") - 1).tolist()
+        keys = join_rows(self._space, self._first_row + first, self._pointers[first + 1 : last + 2] - start, indices)
+        if keys is None:
             raise FileCoordinateError(
                 f"{self._indices.label} has indices from {indices.min()} to {indices.max()}, but its axis has "
                 f"{self._width:,} cells. Write the file again."
             )
-        stop, dtype = start + len(indices), self.schema.fields[0].dtype
-        first, last = self._pointers.searchsorted([start, stop - 1], "right") - 1
-        rows = np.arange(first, last + 1, dtype=np.uint64) + np.uint64(self._first_row)
-        keys = (
-            (rows * np.uint64(self._width))
-            .astype(dtype)
-            .repeat(np.diff(self._pointers[first : last + 2].clip(start, stop)))
-        )
-        return np.add(keys, indices, out=keys, dtype=dtype, casting="unsafe")
+        return keys
 
     def _in_file_order(
         self, task: Task, start: int, stop: int, batch: int, *, with_values: bool = True

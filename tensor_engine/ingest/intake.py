@@ -13,7 +13,7 @@ import numpy as np
 from tensor_engine.errors import BudgetError, UsageError
 from tensor_engine.ingest.checks import checked_values, encode
 from tensor_engine.ingest.margins import Margins
-from tensor_engine.ingest.readers import ColumnReader, Columns
+from tensor_engine.ingest.readers import ColumnReader, Columns, Keyed
 from tensor_engine.ingest.rebatch import Rebatcher
 from tensor_engine.model import Array, Block, Field, KeySpace, Schema
 from tensor_engine.runtime import (
@@ -82,6 +82,8 @@ def _where(label: str, start: int, row: int) -> str:
 
 
 def _block(space: KeySpace, columns: list[Array], has_values: bool, where: Callable[[int], str]) -> Block:
+    if isinstance(columns, Keyed):
+        return Block(*columns)
     if isinstance(space, Margins):
         return Block(space.admit(columns, where))
     if has_values:
@@ -131,6 +133,7 @@ class ReaderIntake(Intake):
                 feed.dtype = self.dtype
                 return feed.partitions(job, schema, length, lift)
             reader = reader.for_workers(job)
+        reader = reader if isinstance(self.space, Margins) else reader.for_keys(self.space)
         read = partial(_read_rows, self.space, self.dtype is not None, lift)
         return (Partition(partial(read, rows), rows.count, inputs=rows.inputs) for rows in reader.partitions(length))
 

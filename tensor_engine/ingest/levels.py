@@ -5,6 +5,7 @@ from a value's position gives its indices.
 """
 
 import bisect
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,11 +15,11 @@ import numpy as np
 
 from tensor_engine.errors import FormatError
 from tensor_engine.ingest.checks import check_numeric
-from tensor_engine.ingest.readers import ColumnReader, Columns
+from tensor_engine.ingest.readers import ColumnReader, Columns, Keyed
 from tensor_engine.ingest.vectors import Vector
-from tensor_engine.model import Array
+from tensor_engine.model import Array, KeySpace, first_at_least, join_rows
 from tensor_engine.runtime import Job, Partition
-from tensor_engine.sources import require_visible
+from tensor_engine.sources import in_step, require_visible
 
 #: Such a function converts the indices of the levels, and the values, to coordinates and values.
 Arrange: TypeAlias = Callable[[list[Array]], list[Array]]
@@ -86,16 +87,31 @@ class _Cursor:
                 return items
             self._advance()
 
+    def _reach(self, position: int) -> None:
+        """Move forward through a vector of pointers, to the first window that has a pointer beyond `position`."""
+        vector = self._vector
+        # Each step of the search is a read.
+        if self._windows is None and position and vector.is_seekable and vector.length > 16 * self._batch:
+            self._start = bisect.bisect_right(range(1, vector.length), position, key=vector.item)
+        while not len(self._window) or self._window.item(-1) <= position:
+            self._advance()
+
+    def row_ends(self, start: int, stop: int) -> tuple[int, Array]:
+        """Return the row of the position `start`, and where it and the next rows end, counted from `start`.
+
+        The cursor's vector must hold pointers. The rows reach up to `stop`, or else as far as the cursor has read.
+        """
+        self._reach(start)
+        first = first_at_least(self._window, start + 1)
+        ends = self._window[first:]
+        return self._start + first - 1, ends[: first_at_least(ends, stop) + 1].astype(np.int64) - start
+
     def parents(self, positions: Array) -> Array:
         """Return, for each of the ascending `positions`, the p for which ``vector[p] <= position < vector[p + 1]``.
 
         The cursor's vector must hold pointers. For those of CSR, this gives the row of each entry.
         """
-        vector = self._vector
-        if self._windows is None:
-            if positions[0] and vector.is_seekable and vector.length > 16 * self._batch:  # Each step is a read.
-                self._start = bisect.bisect_right(range(1, vector.length), int(positions[0]), key=vector.item)
-            self._advance()
+        self._reach(int(positions[0]))
         parents, done = np.empty(len(positions), np.int64), 0
         while True:
             window = self._window.astype(np.int64, copy=False)
@@ -121,9 +137,10 @@ def _check_pointers(levels: Sequence[Level], batch: int) -> Iterator[list[Array]
     """
     for level in levels:
         if isinstance(level, Sparse) and (pointers := level.pointers):
-            last, is_valid, count = 0, pointers.item(0) == 0, level.indices[0].length
+            last, is_valid, count = None, True, level.indices[0].length
             for window in pointers.read(0, pointers.length, batch):
-                is_valid &= last <= window[0] and bool((window[1:] >= window[:-1]).all())
+                is_valid &= window[0] == 0 if last is None else last <= window[0]
+                is_valid &= bool((window[1:] >= window[:-1]).all())
                 last = int(window[-1])
             if not is_valid or last != count:
                 raise FormatError(f"{pointers.label} does not rise from 0 to the {count} indices. Write it again.")
@@ -147,6 +164,26 @@ def _read(
         yield arrange(columns) if arrange else columns
 
 
+def _read_keyed(
+    space: KeySpace, pointers: Vector, indices: Vector, values: Vector, start: int, stop: int, batch: int
+) -> Iterator[list[Array]]:
+    """Yield a CSR matrix's entries from `start` to `stop` with their keys, which takes no array of row numbers.
+
+    From the first batch with an index out of range, they come as coordinates, so that the error can name the entry.
+    """
+    cursor = _Cursor(pointers, batch)
+    readers = [([items] for items in vector.read(start, stop, batch)) for vector in (indices, values)]
+    for (columns,), (items,) in in_step(readers):
+        while len(items):
+            row, ends = cursor.row_ends(start, start + len(items))
+            count = min(len(items), int(ends[-1]))
+            if row < 0 or count <= 0 or (keys := join_rows(space, row, ends, columns[:count])) is None:
+                yield from _read([Dense(space.shape[0]), Sparse([indices], pointers)], values, None, start, stop, batch)
+                return
+            yield Keyed([keys, items[:count]])
+            start, columns, items = start + count, columns[count:], items[count:]
+
+
 def _vectors(levels: Sequence[Level]) -> list[Vector]:
     sparse = [level for level in levels if isinstance(level, Sparse)]
     return [vector for level in sparse for vector in (*level.indices, level.pointers) if vector]
@@ -168,7 +205,7 @@ class LevelReader(ColumnReader):
     count: int
 
     def __init__(self, levels: Sequence[Level], values: Vector, arrange: Arrange | None = None) -> None:
-        self._levels, self._values, self._arrange = levels, values, arrange
+        self._levels, self._values, self._read = levels, values, partial(_read, levels, values, arrange)
         self.count, self.is_often_sorted = 1, arrange is None
         for level in levels:
             if isinstance(level, Dense):
@@ -194,10 +231,18 @@ class LevelReader(ColumnReader):
         require_visible(job, (file for vector in (*_vectors(self._levels), self._values) for file in vector.files()))
         return self
 
+    def for_keys(self, space: KeySpace) -> ColumnReader:
+        vectors = self.compressed_rows
+        if not vectors or space.ndim != 2 or space.words > 1 or vectors[0].length - 1 > space.shape[0]:
+            return self
+        reader = copy.copy(self)
+        reader._read = partial(_read_keyed, space, *vectors)
+        return reader
+
     def partitions(self, length: int) -> Iterator[Columns]:
         yield Partition(partial(_check_pointers, self._levels), 0)
         if not all(vector.is_seekable for vector in (*_vectors(self._levels), self._values)):
             length = max(1, self.count)
         for start in range(0, self.count, length):
             stop = min(start + length, self.count)
-            yield Partition(partial(_read, self._levels, self._values, self._arrange, start, stop), stop - start, start)
+            yield Partition(partial(self._read, start, stop), stop - start, start)

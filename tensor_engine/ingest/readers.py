@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensor_engine.ingest.vectors import Vector
-from tensor_engine.model import Array
+from tensor_engine.model import Array, KeySpace
 from tensor_engine.runtime import Job, MinMemory, Partition
 from tensor_engine.sources import RowReader, Source, in_step
 
@@ -21,6 +21,10 @@ ReadColumns: TypeAlias = Callable[[int], Iterator[list[Array]]]
 
 #: Such a partition holds consecutive rows of a reader, which a task reads as columns.
 Columns: TypeAlias = Partition[int, list[Array]]
+
+
+class Keyed(list[Array]):
+    """The columns of a batch whose coordinates have been checked and encoded already: its keys and its values."""
 
 
 class ColumnReader(ABC):
@@ -46,6 +50,10 @@ class ColumnReader(ABC):
 
     def for_workers(self, job: Job) -> "ColumnReader":
         """Return a reader of the same rows for tasks in other processes. Raise if those cannot see its files."""
+        return self
+
+    def for_keys(self, space: KeySpace) -> "ColumnReader":
+        """Return a reader of the same rows that may give any batch as `Keyed`, with the keys of `space`."""
         return self
 
     def borrowed(self) -> Sequence[Any]:

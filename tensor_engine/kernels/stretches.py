@@ -30,3 +30,20 @@ def split_rows(keys: Array, first_row: uint64, width: uint64, lengths: Array, co
             out[i] = uint64(some[i]) - origin
         lengths[row - first_row] += stop - start
         start = stop
+
+
+@kernel
+def join_rows(ends: Array, columns: Array, first_row: uint64, width: uint64, keys: Array) -> bool:
+    """Write the keys of entries in CSR form to `keys`, and return whether all `columns` lie from 0 up to `width`.
+
+    The entries of row ``first_row + i`` end at the position ``ends[i]``.
+    """
+    start, least, greatest = 0, columns[0], columns[0]
+    for row in range(len(ends)):
+        stop, origin = max(start, ends[row]), (first_row + uint64(row)) * width
+        some, out = columns[start:stop], keys[start:stop]
+        for i in range(len(some)):
+            out[i] = origin + uint64(some[i])
+            least, greatest = min(least, some[i]), max(greatest, some[i])
+        start = stop
+    return bool(least >= 0 and uint64(greatest) < width)

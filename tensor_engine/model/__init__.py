@@ -35,7 +35,7 @@ from tensor_engine.model.aggregators import (
 from tensor_engine.model.block import Block, Field, Schema, batches, concatenate, exact_batches
 from tensor_engine.model.box import Box, Span, below, move, moving_bytes, normalized, within
 from tensor_engine.model.casts import cast_values, checked_cast, differs, fill_of
-from tensor_engine.model.compressed_rows import split_rows
+from tensor_engine.model.compressed_rows import join_rows, split_rows
 from tensor_engine.model.duplicates import check_duplicates, duplicates_aggregator
 from tensor_engine.model.fibre_kernel import FibreKernel, Fibres, Room, fibre_batches
 from tensor_engine.model.fibres import best_of_fibres, fibre_edges, fibre_indices, whole_fibres
