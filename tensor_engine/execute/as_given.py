@@ -7,8 +7,10 @@ import numpy as np
 
 from tensor_engine.ingest import Intake
 from tensor_engine.model import Block, Field, Schema, group_starts, is_sorted
-from tensor_engine.runtime import Job, Lifetime, Task
+from tensor_engine.runtime import Job, Lifetime, Task, partition_size
 from tensor_engine.store import BlockList, Materialized, Target, part_length, write_partitions
+
+_WORTH_OPENING = 2**21  # Reading this many entries takes a task much longer than opening their files.
 
 
 class _UnsortedError(Exception):
@@ -31,7 +33,8 @@ def kept_as_given(job: Job, intake: Intake, fill: np.generic) -> Materialized | 
     which gives the entries, again.
     """
     schema = Schema.of(intake.space, Field(fill.dtype))
-    partitions = (each.then(_ascending) for each in intake.partitions(job, schema, part_length(job, intake.count or 0)))
+    length = max(part_length(job, intake.count or 0), partition_size(job, intake.count or 0, _WORTH_OPENING))
+    partitions = (each.then(_ascending) for each in intake.partitions(job, schema, length))
     try:
         with job.keeping(origin := job.origin_of(intake, "as given")):
             target = Target(Lifetime.TENSOR, area := job.new_scratch())

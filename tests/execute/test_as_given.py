@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 
 import tensor_engine as te
+from tensor_engine.execute import as_given
 from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.store import writing
 from tests.plan.plans import counting
@@ -16,6 +17,7 @@ from tests.support import entries_of
 def test_rows_are_kept_as_given_only_if_every_key_ascends(engine, monkeypatch, width, flaw):
     """The flaw is tried at each place, so it also falls between two parts."""
     monkeypatch.setattr(writing, "_PART_ENTRIES", (4, 4))
+    monkeypatch.setattr(as_given, "_WORTH_OPENING", 4)
     sorts = counting(monkeypatch, Sorter, "finish")
     for place in range(1, 10):
         columns = np.array([*range(9), width - 1] * 2)

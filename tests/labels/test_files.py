@@ -14,6 +14,7 @@ import xarray as xr
 from sklearn.datasets import dump_svmlight_file
 
 import tensor_engine as te
+from tensor_engine.execute import as_given
 from tensor_engine.store import writing
 from tests.labels.examples import CUBE, KINDS, assert_like, cube
 
@@ -307,6 +308,7 @@ def test_the_loader_batches_annotations(engine):
 def test_csr_is_sorted_only_if_it_has_to_be(tiny, monkeypatch, fault):
     """The fault lies where one task's entries end and the next one's start."""
     monkeypatch.setattr(writing, "_PART_ENTRIES", (100, 100))
+    monkeypatch.setattr(as_given, "_WORTH_OPENING", 100)
     indices, phases = np.arange(300), set()
     indices[99:101] = {None: [99, 100], "order": [100, 99], "repeat": [99, 99]}[fault]
     matrix = scipy.sparse.csr_array((np.arange(300.0), indices, [0, 0, 300]), (2, 300))

@@ -21,6 +21,7 @@ class Runs:
 
     def __init__(self, scratch, monkeypatch):
         monkeypatch.setattr(te.store.writing, "_PART_ENTRIES", (500, 500))
+        monkeypatch.setattr(te.execute.as_given, "_WORTH_OPENING", 500)
         monkeypatch.setattr(te.runtime.job, "MIN_PARTITION", 500)
         self.scratch, self.done, self.skipped, self._left = scratch, Counter(), Counter(), None
         real = Job.map
