@@ -13,6 +13,7 @@ from tensor_engine.execute.accumulate import Accumulator, Scatter, UnmergedAccum
 from tensor_engine.execute.background import TileScan
 from tensor_engine.execute.blockwise import transform_of
 from tensor_engine.execute.broadcast import SpreadScan
+from tensor_engine.execute.chaining import Chained
 from tensor_engine.execute.elementwise import Aligned
 from tensor_engine.execute.fanout import Branch, Collector, fan_out
 from tensor_engine.execute.fibres import MappedFibres
@@ -214,6 +215,8 @@ class Executor:
                 return BestOfFibres(opened[0], action)
             case MapFibres():
                 return MappedFibres(opened[0], action, schema)
+            case Interleave() if action.overlap == 1:
+                return Chained(schema, opened, action.starts)
             case Interleave():
                 return Merged(schema, opened, None, action.overlap)
             case AppendInputs():

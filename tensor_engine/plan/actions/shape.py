@@ -52,6 +52,8 @@ class Interleave(Action):
     """Merges sorted inputs that have no keys in common. The key ranges of at most `overlap` of them include any key."""
 
     overlap: int
+    #: If `overlap` is 1, the keys of each input lie from its own start up to that of the next.
+    starts: tuple[int, ...]
 
 
 class AppendInputs(Action):

@@ -72,12 +72,12 @@ def lower_concatenate(context: Lowering, node: Concatenate, inputs: Sequence[Ope
     overlap = len(inputs) if math.prod(node.shape[: node.axis]) > 1 else 1
     in_order = overlap <= MAX_INPUTS and all(each.is_ordered for each in inputs)
     inputs = context.narrowed(inputs) if in_order and overlap > 1 else inputs
-    placed = []
+    placed, starts = [], []
     for operand, entries, span in zip(node.inputs, inputs, node.spans, strict=True):
         if operand.max_entries:
             whole = Box.whole(operand.space)
             place = Box(node.space, [*whole.spans[: node.axis], span, *whole.spans[node.axis + 1 :]])
             placed.append(_moved(entries, whole, place, f"place at {span.start:,} on axis {node.axis}", in_order))
-    return Operator(
-        Interleave(overlap) if in_order else AppendInputs(), "concatenate", placed, max_entries=node.max_entries
-    )
+            starts.append(span.start * math.prod(node.shape[node.axis + 1 :]))
+    action = Interleave(overlap, tuple(starts)) if in_order else AppendInputs()
+    return Operator(action, "concatenate", placed, max_entries=node.max_entries)
