@@ -14,6 +14,7 @@ from contextlib import suppress
 from tensor_engine.errors import StorageError, UsageError
 from tensor_engine.runtime.function_contents import NotFingerprintable
 from tensor_engine.storage import LocalStorage, Storage, temporary_folder
+from tensor_engine.storage.local import explain_full_disk
 from tensor_engine.storage.locked import make_locked, remove_folder, remove_orphans, remove_owned, unique_name
 
 
@@ -79,8 +80,9 @@ class Scratch:
             self._areas.add(name)
             try:
                 self._folder = self._folder or _Folder(self._parent)
-                storage = LocalStorage(os.path.join(self._folder.path, name))
-                storage.prepare()
+                storage = LocalStorage(path := os.path.join(self._folder.path, name))
+                with explain_full_disk(path):  # `prepare` would also wait for the disk, which scratch space need not.
+                    os.makedirs(path)
             except BaseException:
                 self._forget(name)
                 raise
