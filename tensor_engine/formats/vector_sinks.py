@@ -4,6 +4,7 @@ import math
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -37,6 +38,17 @@ def value_blocks(tensor: BaseTensor, engine: Engine) -> Iterator[Array]:
 def encoding(kind: str, version: str = "0.1.0") -> dict[str, Any]:
     """Return the attributes by which anndata recognises the encoding of a member."""
     return {"encoding-type": kind, "encoding-version": version}
+
+
+def _put_slice(target: Any, start: int, items: Array) -> None:
+    target[start : start + len(items)] = items
+
+
+def _put_hdf5_numbers(target: Any, start: int, items: Array) -> None:
+    """Write contiguous numbers into a 1-D dataset. Assigning to a slice would spend much of its time in Python."""
+    place = target.id.get_space()
+    place.select_hyperslab((start,), items.shape)
+    target.id.write(import_extra("h5py", "h5py").h5s.create_simple(items.shape), place, items)
 
 
 class Sink(ABC):
@@ -89,6 +101,7 @@ class TreeSink(Sink):
         Writes may be held back until all `length` items have been given.
         """
         target, waiting, written, given = self.create(name, [length], dtype), list[Array](), 0, 0
+        put = partial(_put_slice if self.is_zarr or dtype is str else _put_hdf5_numbers, target)
 
         def append(items: Array) -> None:
             nonlocal written, given
@@ -98,7 +111,7 @@ class TreeSink(Sink):
             stop = given if given == length or not self.is_zarr else given - given % self.batch
             if stop > written:
                 ready = np.concatenate(waiting) if waiting[1:] else items
-                target[written:stop] = np.ascontiguousarray(ready[: stop - written], object if dtype is str else dtype)
+                put(written, np.ascontiguousarray(ready[: stop - written], object if dtype is str else dtype))
                 waiting[:], written = [ready[stop - written :].copy()] * (stop < given), stop
 
         return append
