@@ -1,15 +1,17 @@
 """An HDF5 file as a tree of arrays."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, BinaryIO
 
 from tensor_engine.cf.packing import cf_attributes, plain_attribute
 from tensor_engine.errors import import_extra
-from tensor_engine.formats import hdf5_strings
+from tensor_engine.formats import hdf5_strings, hdf5_vectors
 from tensor_engine.formats.groups import Tree
 from tensor_engine.ingest import check_numeric
+from tensor_engine.ingest.vectors import Vector
 from tensor_engine.sources import Source, hdf5_files
 from tensor_engine.sources.chunks import VIRTUAL_CHUNK_BYTES
 from tensor_engine.sources.hdf5_source import Hdf5Source
@@ -67,8 +69,10 @@ class Hdf5Tree(Tree):
     def __init__(self, file: File) -> None:
         self.file, self.label = file, str(file)
         self._places: dict[str, tuple[File, str] | None] = {}
+        self._attributes: dict[str, Mapping[str, Any]] = {}
         self._root: Any = None
-        self._kept: Any = None  # This is the file opened through `_HeapGuard`, for reading strings.
+        #: This gives the members of the file as opened through `_HeapGuard`, for reading strings.
+        self._kept: Callable[[str], Any] | None = None
 
     @contextmanager
     def kept_open(self) -> Iterator[None]:
@@ -79,7 +83,8 @@ class Hdf5Tree(Tree):
         h5py = import_extra("h5py", "h5py")
         with hdf5_files.opened(self.file) as root, self.file.open() as raw, h5py.File(_HeapGuard(raw), "r") as kept:
             try:
-                self._root, self._kept = root, kept
+                # Calls for one member come in a row. Only one stays open, as each may hold a cache of chunks.
+                self._root, self._kept = root, lru_cache(1)(kept.__getitem__)
                 yield
             finally:
                 self._root = self._kept = None
@@ -100,6 +105,9 @@ class Hdf5Tree(Tree):
     def node(self, name: str) -> Iterator[Any]:
         """Open a member as an h5py object for a brief use. To read strings, use `guarded` instead."""
         file, path = self.place(name)
+        if self._root is not None and file == self.file:
+            yield self._root[path]
+            return
         with hdf5_files.waiting_for(file), hdf5_files.opened(file) as root:
             yield root[path]
 
@@ -111,13 +119,18 @@ class Hdf5Tree(Tree):
         """
         file, path = self.place(name)
         if self._kept is not None and file == self.file:
-            yield self._kept[path]
+            yield self._kept(path)
             return
         h5py = import_extra("h5py", "h5py")
         with hdf5_files.waiting_for(file), file.open() as raw, h5py.File(_HeapGuard(raw), "r") as root:
             yield root[path]
 
     def attributes(self, name: str) -> Mapping[str, Any]:
+        if name not in self._attributes:
+            self._attributes[name] = self._read_attributes(name)
+        return self._attributes[name]
+
+    def _read_attributes(self, name: str) -> Mapping[str, Any]:
         with self.guarded(name) as node:
             attributes, kinds = node.attrs, import_extra("h5py", "h5py").h5t
             # No other types are needed. A string whose type is damaged looks like one of them, and crashes the library.
@@ -166,3 +179,8 @@ class Hdf5Tree(Tree):
                 chunk_bytes=VIRTUAL_CHUNK_BYTES // 4,
                 is_scanned=not with_attributes,
             )
+
+    def vector(self, name: str) -> Vector:
+        with self.node(name) as dataset:
+            check_numeric(dataset.dtype, f"{self.label}/{name}")
+            return hdf5_vectors.raw_vector(dataset, self.place(name)[0]) or super().vector(name)
