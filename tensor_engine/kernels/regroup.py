@@ -61,10 +61,10 @@ def renumber(
 
 
 @kernel
-def sort_rows(keys: Array, width: Any, ordered: Array, order: Array) -> None:
+def sort_rows(keys: Array, values: Array, width: Any, ordered: Array, moved: Array) -> None:
     """Sort distinct keys that are out of order only within rows of `width` cells, and write them to `ordered`.
 
-    `order` gets the position that each came from. Each row is marked in a bitmap, and a key's place is the count of the
+    `moved` gets the `values` in the same order. Each row is marked in a bitmap, and a key's place is the count of the
     bits before its own.
     """
     width = uint64(width)
@@ -80,5 +80,5 @@ def sort_rows(keys: Array, width: Any, ordered: Array, order: Array) -> None:
         for i in range(start, stop):
             column = uint64(keys[i]) - origin
             place = before[column >> _6] + count_bits(bits[column >> _6] & (_1 << (column & _63)) - _1)
-            ordered[place], order[place] = keys[i], i
+            ordered[place], moved[place] = keys[i], values[i]
         bits[:], start = 0, stop
