@@ -24,7 +24,7 @@ class Accumulator:
 
     def __init__(self, scatter: Scatter, action: Accumulate, schema: Schema, target: Target, task: Task) -> None:
         self._scatter, self._schema, self._target, self._task = scatter, schema, target, task
-        self._totals = action.aggregator.totals(action.cells)
+        self.cells, self._totals = action.cells, action.aggregator.totals(action.cells)
         # Values may be lifted, and then sorted and combined with their totals.
         self._batch = task.batch(3 * schema.entry_bytes + 16) if action.lifts else 2**62
         self._multiplies = action.rows is not None

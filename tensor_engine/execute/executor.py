@@ -346,7 +346,7 @@ class Executor:
         room = job.shares.reserved + max(0, dense + buffers * buffer - share)
         parallel = max(1, job.parallel * min(job.shares.threads, self._plan.limits.pool // room) // job.shares.threads)
         # Each task gives a whole accumulator, so tasks are few, and read many entries for its size.
-        longest = max([LONGEST_SCAN * (1 if buffers else 2), *(4 * action.nbytes for action in accumulators)])
+        longest = max([LONGEST_SCAN * (1 if buffers else 2), *(16 * action.nbytes for action in accumulators)])
         tasks = parallel * -(-(count or longest) // (parallel * longest))
         length = max(MIN_PARTITION, -(-count // tasks) * 33 // 32) if count else longest
 

@@ -126,7 +126,8 @@ def fan_out(
     feeder, batch = _Feeder(task, collectors), task.batch(2 * entry_bytes + 32)
     scan = partition.read.scan if isinstance(partition.read, ScanReader) else None
     if scan and (runner := feeder.program(root, scan.schema.empty())):
-        feeder.hand_on(runner.read(scan))
+        totals = max((each.cells for each in collectors if isinstance(each, Accumulator)), default=0)
+        feeder.hand_on(runner.read(scan, totals))
     else:
         for block in batches(partition.read(task), batch, batch // 8):
             task.checkpoint()

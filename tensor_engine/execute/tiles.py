@@ -17,6 +17,7 @@ from tensor_engine.store import Packed, Scan, Transform, new_cursor, unpack_into
 Receiver = TypeVar("Receiver")
 
 _OUTPUT_LENGTH = 2**19  # Outputs of fewer entries would leave more of the time to Python.
+_CACHED_TOTALS = 2**18
 _kernels = LazyModule("tensor_engine.kernels.tiles")
 
 
@@ -178,12 +179,18 @@ class TileRunner(Generic[Receiver]):
                 if output.counts.item(0) > output.counts.item(1):
                     yield output.receiver, output.take()
 
-    def read(self, scan: Scan) -> Iterator[tuple[Receiver, Block]]:
+    def read(self, scan: Scan, totals: int = 0) -> Iterator[tuple[Receiver, Block]]:
         """Run the compiled steps on all of a scan, and yield ``(receiver, block)`` whenever an output is full.
 
-        Compressed entries are unpacked straight into the steps' small buffers if those are long enough.
+        Compressed entries are unpacked straight into the steps' small buffers if those are long enough. `totals`
+        is the length of the longest array that a step adds entries to, at places that follow from their keys.
         """
+        # If that array is far larger than the cache and nothing else needs the entries, their order is free. One sweep
+        # over the array then serves many rows, which would each have fetched it from main memory.
+        sweeps = totals > _CACHED_TOTALS and not self._outputs
         for entries in scan.read_packed(self._task) if self._program.length == FRAME else scan.read(self._task):
+            if sweeps and isinstance(entries, Packed):
+                entries = entries.ordered_by_remainder(totals)
             yield from self.run(entries)
             del entries  # Its memory is free for the next.
 

@@ -110,19 +110,24 @@ def _start(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     return value if isinstance(kind, numba.types.CPointer) else context.make_array(kind)(context, builder, value).data
 
 
-def _prefetch(typing_context: Any, array: Any, position: Any) -> Any:
-    """Start fetching an element of a contiguous array or a pointer, by its flat position. Any position is safe."""
+def _prefetcher(locality: int) -> Any:
+    """Make an intrinsic that starts fetching an element of a contiguous array or a pointer, by its flat position.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = _start(context, builder, array, arguments[0])
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        # The numbers ask for data that is to be read, in all levels of the cache.
-        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])
-        return context.get_dummy_value()
+    Any position is safe. With a `locality` of 3 it goes to the first-level cache, and with 2 to the second.
+    """
 
-    return numba.void(array, numba.uint64), generate
+    def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            data = _start(context, builder, array, arguments[0])
+            address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+            kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+            function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+            builder.call(function, [address, *map(cgutils.int32_t, (0, locality, 1))])  # It is data, and is to be read.
+            return context.get_dummy_value()
+
+        return numba.void(array, numba.uint64), generate
+
+    return intrinsic(prefetch)
 
 
 def _word_at(typing_context: Any, data: Any, position: Any) -> Any:
@@ -171,6 +176,8 @@ bit_length: Any = intrinsic(_bit_length)
 count_bits: Any = intrinsic(_count_bits)
 viewed: Any = intrinsic(_viewed)
 word_at: Any = intrinsic(_word_at)
-prefetch: Any = intrinsic(_prefetch)
+prefetch: Any = _prefetcher(3)
+#: More of these can be under way at once, which matters when nearly every element has to come from main memory.
+prefetch_far: Any = _prefetcher(2)
 high_product: Any = intrinsic(_high_product)
 trailing_zeros: Any = intrinsic(_trailing_zeros)

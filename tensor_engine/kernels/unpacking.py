@@ -166,6 +166,29 @@ def unpack_chunks(
                     copy_memory(short, target, count[0] * size)
 
 
+@Loop
+def list_frames(base: int, chunks: Pointer, block: int, length: int, frames: Pointer) -> None:
+    """Find the frames of bit-packed chunks of `length` numbers in all. All chunks but the last have `block` numbers.
+
+    A row of `chunks` has a start, which counts from the address `base`, and a size in bytes. Each frame gets a row of
+    `frames` with its start, the bytes from there to its chunk's end, and the number from which its steps are added up.
+    Where a frame is damaged, those after it get rows that `unpack_frame` refuses.
+    """
+    words, frame = retyped(base, chunks), frames
+    for start in range(0, length, block):
+        chunk, stop = after(chunks, start // block * 3), min(start + block, length)
+        at, end = chunk[0] >> 3, (chunk[0] + chunk[1]) >> 3
+        for _ in range(start, stop, FRAME):
+            frame[0], frame[1], frame[2] = 8 * at, 8 * (end - at), 0
+            if at + HEADER <= end:  # Only a chunk's last frame can be short, and its length is not needed.
+                head, frame[2] = words[at], words[at + 2]
+                width, most, exceptions = head >> 8 & 255, head >> 24 & 255, head >> 32 & 0xFFFFFFFF
+                at = min(
+                    end, at + HEADER + _LANES * width + (exceptions * (_POSITION + max(0, most - width)) + 63 >> 6)
+                )
+            frame = after(frame, 3)
+
+
 @inline
 def _number(numbers: Pointer, position: int, size: int) -> uint64:
     return uint64(retyped(numbers, uint32)[position] if size == 4 else numbers[position])

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensor_engine.kernels import address_of
+from tensor_engine.kernels import FRAME, LazyModule, address_of
 from tensor_engine.model import Array
 from tensor_engine.store.blocks.codec import Chunks, frame_unpacker
+
+_unpacking = LazyModule("tensor_engine.kernels.unpacking")
 
 
 def new_cursor() -> Array:
@@ -36,3 +38,25 @@ class Packed(NamedTuple):
         keys, values, _ = self
         addresses = keys.base, values.base, address_of(keys.places), address_of(values.places)
         cursor[:7] = 0, keys.length, keys.block_length, *addresses
+
+    def ordered_by_remainder(self, divisor: int) -> "Packed":
+        """Return the same entries with their frames in the order of ``key % divisor``, each taken at its first key.
+
+        The frames of different rows of a wide matrix then come together if they cover the same columns. The order is
+        left as it is if blocks end in short frames.
+        """
+        if self.keys.block_length % FRAME or self.keys.length < 2 * FRAME:
+            return self
+        keys, values = map(_frames, self[:2])
+        whole = keys.places[: keys.length // FRAME]  # A short frame has to stay last.
+        order = np.argsort(whole[:, 2].astype(np.uint64) % np.uint64(divisor), kind="stable")
+        for each in keys.places, values.places:
+            each[: len(order)] = each[order]
+        return Packed(keys, values, self.damage)
+
+
+def _frames(chunks: Chunks) -> Chunks:
+    """Return `chunks` as if each frame were a chunk. In the place of its checksum is about its first key."""
+    places = np.empty((-(-chunks.length // FRAME), 3), np.int64)
+    _unpacking.list_frames(chunks.base, chunks.places, chunks.block_length, chunks.length, places)
+    return chunks._replace(places=places, block_length=FRAME)
