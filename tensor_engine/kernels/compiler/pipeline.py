@@ -1,14 +1,15 @@
 """The passes that compile a kernel, and those that compile a helper."""
 
 import gc
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
-from numba.core import compiler, ir, typed_passes, untyped_passes
-from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core import compiler, ir, ir_utils, rewrites, ssa, typed_passes, untyped_passes
+from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
 
+from tensor_engine.kernels.compiler.inference import RememberingTypes
 from tensor_engine.kernels.compiler.libraries import HelperLibrary, KernelLibrary
-from tensor_engine.kernels.compiler.shortcuts import Lowering, RememberingTypes
+from tensor_engine.kernels.compiler.shortcuts import Lowering
 from tensor_engine.kernels.compiler.stand_ins import STAND_INS
 
 _helpers: dict[Any, Any] = {}
@@ -45,6 +46,41 @@ class _UseStandIns(FunctionPass):
         return True
 
 
+# numba's forms of the next three passes each end by working out the lifetimes of all variables, which nothing reads.
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _FindConstants(untyped_passes.GenericRewrites):
+    _name = "tensor_engine_constants"
+
+    def run_pass(self, state: Any) -> bool:
+        blocks = state.func_ir.blocks
+        for make in rewrites.rewrite_registry.rewrites["before-inference"]:
+            rewrite = make(state)
+            for label in blocks:
+                while rewrite.match(state.func_ir, blocks[label], state.typemap, state.calltypes):
+                    blocks[label] = rewrite.apply()
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _AssignOnce(untyped_passes.ReconstructSSA):
+    _name = "tensor_engine_ssa"
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = ssa.reconstruct_ssa(state.func_ir)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _StripPhis(typed_passes.PreLowerStripPhis):
+    _name = "tensor_engine_strip_phis"
+
+    def run_pass(self, state: Any) -> bool:
+        state.func_ir = self._strip_phi_nodes(state.func_ir)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        return True
+
+
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _InferTypes(typed_passes.NopythonTypeInference):
     _name = "tensor_engine_types"
@@ -63,8 +99,27 @@ class _Lower(typed_passes.NativeLowering):
     lowering_class = Lowering
 
 
+_PASSES: list[Any] = [
+    untyped_passes.TranslateByteCode,
+    untyped_passes.FixupArgs,
+    _UseStandIns,
+    untyped_passes.RewriteSemanticConstants,
+    untyped_passes.DeadBranchPrune,
+    _FindConstants,
+    _AssignOnce,
+    _InferTypes,
+    _StripPhis,
+    _Lower,
+    typed_passes.NoPythonBackend,
+]
+
+
 class KernelCompiler(compiler.Compiler):
-    """numba's pipeline, without the passes that kernels have no use for."""
+    """numba's pipeline, without the passes that kernels have no use for.
+
+    So a kernel cannot have inner functions, comprehensions, `yield`, `with`, `literal_unroll` or exceptions with
+    variable messages, and cannot call overloads that numba must inline.
+    """
 
     library_class = KernelLibrary
 
@@ -82,14 +137,9 @@ class KernelCompiler(compiler.Compiler):
         state = self.state
         state.library = self.library_class(state.targetctx.codegen(), state.func_id.func_qualname)
         state.library.enable_object_caching()
-        # The first of these fuses arithmetic on whole arrays, and the second keeps a listing for `inspect_types`.
-        unused = [typed_passes.NopythonRewrites, typed_passes.AnnotateTypes]
-        if not any(isinstance(constant, CodeType) for constant in state.func_id.code.co_consts):
-            unused.append(untyped_passes.InlineClosureLikes)
-        ours = {typed_passes.NopythonTypeInference: _InferTypes, typed_passes.NativeLowering: _Lower}
-        manager = compiler.DefaultPassBuilder.define_nopython_pipeline(state)
-        manager.passes = [(ours.get(each, each), purpose) for each, purpose in manager.passes if each not in unused]
-        manager.add_pass_after(_UseStandIns, untyped_passes.FixupArgs)
+        manager = PassManager("nopython")
+        for each in _PASSES:
+            manager.add_pass(each, each.name())
         # Otherwise the lifetimes of all variables are worked out after every pass. The passes that need them do that.
         manager._ENFORCING = False
         manager.finalize()

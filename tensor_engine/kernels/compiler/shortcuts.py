@@ -1,69 +1,24 @@
-"""Short ways to find the types of arithmetic, indexing and loops over ranges, and to write their code.
+"""Short ways to write the code of arithmetic, indexing and loops over ranges.
 
 Kernels consist of little else. For each such operation numba searches all that it knows of the operator several times
 over, and copies the array's description to the stack before it reads an element.
 """
 
 import operator
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, ir_utils, lowering, types
+from numba.core import cgutils, ir_utils, types
+from numba.core.ir import StaticSetItem
 
-_SCALARS = (types.Integer, types.Float, types.Boolean)
-_UNCOUNTED = (*_SCALARS, types.CPointer, types.Function, types.NumberClass, types.RangeType, types.RangeIteratorType)
-_signatures: dict[Any, Any] = {}
+from tensor_engine.kernels.compiler.inference import RememberingTypes
+from tensor_engine.kernels.compiler.variables import SCALARS, VariableLowering
 
-
-def _is_plain(kind: Any) -> bool:
-    """Return whether a numba type is that of a real number, a boolean, an array, a pointer, a slice or a
-    tuple of such.
-    """
-    if isinstance(kind, types.BaseTuple):
-        return all(map(_is_plain, kind.types))  # type: ignore[attr-defined]
-    return isinstance(kind, (*_SCALARS, types.Array, types.CPointer, types.SliceType))
+_INDEXED = (types.Array, types.CPointer)
 
 
-class RememberingTypes:
-    """A wrapper of numba's typing context that caches the results of type inference, so that compiling is faster.
-
-    It caches those for operators, casts, `len`, `range` and item assignment on numbers, arrays and pointers.
-    """
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-    def _remembered(self, key: Any, resolve: Callable[..., Any], *arguments: Any) -> Any:
-        if key not in _signatures:
-            _signatures[key] = resolve(*arguments)
-        return _signatures[key]
-
-    def resolve_function_type(self, function: Any, given: Any, keywords: Any) -> Any:
-        name = getattr(function, "typing_key", function) if isinstance(function, types.Function) else function
-        is_simple = isinstance(function, types.NumberClass) or name in (len, range)
-        is_simple = is_simple or getattr(name, "__module__", "") == "_operator"
-        if is_simple and not keywords and all(map(_is_plain, given)):
-            return self._remembered((function, *given), self._context.resolve_function_type, function, given, keywords)
-        return self._context.resolve_function_type(function, given, keywords)
-
-    def resolve_setitem(self, *given: Any) -> Any:
-        if all(map(_is_plain, given)):
-            return self._remembered(("set", *given), self._context.resolve_setitem, *given)
-        return self._context.resolve_setitem(*given)
-
-    def resolve_static_setitem(self, target: Any, index: Any, value: Any) -> Any:
-        if type(index) is int and _is_plain(target) and _is_plain(value):
-            key = "set at", target, index, value
-            return self._remembered(key, self._context.resolve_static_setitem, target, index, value)
-        return self._context.resolve_static_setitem(target, index, value)
-
-
-class Lowering(lowering.Lower):
+class Lowering(VariableLowering):
     """Writes less LLVM code than its base class for operations on single numbers, with the same meaning."""
 
     @cached_property
@@ -71,33 +26,9 @@ class Lowering(lowering.Lower):
         """Return a cache of numba's code generators by operator and operand types, as finding one is slow."""
         return {}
 
-    def _only_borrows(self) -> bool:
-        """Return whether the function being compiled can skip reference counting for its arguments.
-
-        It can if they are plain numbers, arrays or pointers and it returns no array, as the caller then holds them
-        throughout.
-        """
-        result = self.context.data_model_manager[self.fndesc.restype]
-        return all(map(_is_plain, self.fndesc.argtypes)) and not result.contains_nrt_meminfo()
-
     def create_cpython_wrapper(self, release_gil: bool = False) -> None:
-        context = self.context.subtarget(enable_nrt=False) if self._only_borrows() else self.context
+        context = self.context.subtarget(enable_nrt=False) if self.only_borrows else self.context
         context.create_cpython_wrapper(self.library, self.fndesc, self.env, self.call_helper, release_gil=release_gil)
-
-    def extract_function_arguments(self) -> Any:
-        super().extract_function_arguments()
-        if self._only_borrows():
-            self.fnargs: Any = tuple(map(self._borrowed, self.fnargs, self.fndesc.argtypes))
-        return self.fnargs
-
-    def _borrowed(self, value: Any, kind: Any) -> Any:
-        if isinstance(kind, types.Array):
-            place = self.context.data_model_manager[kind].get_field_position("meminfo")
-            return self.builder.insert_value(value, value.type.elements[place](None), place)
-        for place, own in enumerate(getattr(kind, "types", ())):  # Only tuples have types.
-            part = self._borrowed(self.builder.extract_value(value, place), own)
-            value = self.builder.insert_value(value, part, place)
-        return value
 
     def _loaded(self, variable: Any, kind: Any) -> Any:
         return self.context.cast(self.builder, self.loadvar(variable.name), self.typeof(variable.name), kind)
@@ -107,10 +38,17 @@ class Lowering(lowering.Lower):
         compiled.
 
         Return the address, or None to leave the access to numba. That happens unless `index` selects one element of an
-        aligned array of real numbers or booleans, and bounds checking is off.
+        aligned array of real numbers or booleans and bounds checking is off, or `array` is a pointer to such.
         """
         kind, index_kind, builder = self.typeof(array.name), self.typeof(index.name), self.builder
-        if not isinstance(kind, types.Array) or not isinstance(kind.dtype, _SCALARS) or not kind.aligned:
+        if (
+            isinstance(kind, types.CPointer)
+            and isinstance(kind.dtype, SCALARS)
+            and isinstance(index_kind, types.Integer)
+        ):
+            offset = self._loaded(index, types.intp if index_kind.signed else types.uintp)
+            return builder.gep(self.loadvar(array.name), [offset])
+        if not isinstance(kind, types.Array) or not isinstance(kind.dtype, SCALARS) or not kind.aligned:
             return None
         is_tuple = isinstance(index_kind, types.BaseTuple)
         kinds = list(index_kind) if is_tuple else [index_kind]
@@ -143,16 +81,44 @@ class Lowering(lowering.Lower):
         return self.context.cast(self.builder, self.context.unpack_value(self.builder, dtype, address), dtype, result)
 
     def lower_setitem(self, array: Any, index: Any, value: Any, signature: Any) -> Any:
-        if not isinstance(signature.args[2], _SCALARS) or (address := self._address(array, index)) is None:
+        if not isinstance(signature.args[2], SCALARS) or (address := self._address(array, index)) is None:
             return super().lower_setitem(array, index, value, signature)
         dtype = self.typeof(array.name).dtype
         stored = self.context.cast(self.builder, self._loaded(value, signature.args[2]), signature.args[2], dtype)
         return self.context.pack_value(self.builder, dtype, stored, address)
 
+    def lower_inst(self, statement: Any) -> None:
+        # numba would first look for special code for the constant index, and refresh all its tables on finding none.
+        is_static = isinstance(statement, StaticSetItem) and type(statement.index) is int
+        if is_static and isinstance(self.typeof(statement.target.name), _INDEXED):
+            self.lower_setitem(statement.target, statement.index_var, statement.value, self.fndesc.calltypes[statement])
+        else:
+            super().lower_inst(statement)
+
+    def lower_call(self, result: Any, expression: Any) -> Any:
+        function, signature = self.typeof(expression.func.name), self.fndesc.calltypes[expression]
+        name, kinds, made = getattr(function, "typing_key", None), signature.args, signature.return_type
+        if expression.kws or expression.vararg:
+            return super().lower_call(result, expression)
+        if isinstance(function, types.NumberClass) and all(isinstance(each, SCALARS) for each in (*kinds, made)):
+            value = self.context.cast(self.builder, self._loaded(expression.args[0], kinds[0]), kinds[0], made)
+        elif name is len and isinstance(kinds[0], types.Array) and kinds[0].ndim:
+            value = self.builder.extract_value(self._shape(expression.args[0]), 0)
+        elif name is range and len(kinds) < 3:
+            *start, stop = map(self._loaded, expression.args, kinds)
+            value = self._packed(made, start[0] if start else stop.type(0), stop, stop.type(1))
+        else:
+            return super().lower_call(result, expression)
+        return self.context.cast(self.builder, value, made, result)
+
+    def _shape(self, array: Any) -> Any:
+        place = self.context.data_model_manager[self.typeof(array.name)].get_field_position("shape")
+        return self.builder.extract_value(self.loadvar(array.name), place)
+
     def lower_binop(self, result: Any, expression: Any, function: Any) -> Any:
         signature = self.fndesc.calltypes[expression]
         # A power has special code for a constant exponent.
-        if function in (operator.pow, operator.ipow) or not all(type(each) in _SCALARS for each in signature.args):
+        if function in (operator.pow, operator.ipow) or not all(type(each) in SCALARS for each in signature.args):
             return super().lower_binop(result, expression, function)
         operands = tuple(map(self._loaded, (expression.lhs, expression.rhs), signature.args))
         if (key := (function, signature.args)) not in self._operators:
@@ -199,23 +165,16 @@ class Lowering(lowering.Lower):
                 return self._start_range(self.loadvar(given.name), result)
             if expression.op == "iternext" and isinstance(kind, types.RangeIteratorType):
                 return self._advance_range(self.loadvar(given.name), result)
-            if isinstance(kind, types.Pair) and isinstance(kind.first_type, _SCALARS):
+            if isinstance(kind, types.Pair) and isinstance(kind.first_type, SCALARS):
                 place, own = (0, kind.first_type) if expression.op == "pair_first" else (1, kind.second_type)
                 part = self.builder.extract_value(self.loadvar(given.name), place)
                 return self.context.cast(self.builder, part, own, result)
+        elif expression.op == "static_getitem" and type(expression.index) is int and expression.index_var is not None:
+            if isinstance(self.typeof(expression.value.name), _INDEXED):
+                signature = self.fndesc.calltypes[expression]
+                return self.lower_getitem(result, expression, expression.value, expression.index_var, signature)
+        elif expression.op == "getattr" and expression.attr == "shape":
+            if isinstance(kind := self.typeof(expression.value.name), types.Array) and kind.ndim:
+                own = types.UniTuple(types.intp, kind.ndim)
+                return self.context.cast(self.builder, self._shape(expression.value), own, result)
         return super().lower_expr(result, expression)
-
-    def _has_references(self, kind: Any) -> bool:
-        return not isinstance(kind.first_type if isinstance(kind, types.Pair) else kind, _UNCOUNTED)
-
-    def incref(self, kind: Any, value: Any) -> None:
-        if self._has_references(kind):
-            super().incref(kind, value)
-
-    def decref(self, kind: Any, value: Any) -> None:
-        if self._has_references(kind):
-            super().decref(kind, value)
-
-    def delvar(self, name: str) -> None:
-        if self._has_references(self.typeof(name)):
-            super().delvar(name)
