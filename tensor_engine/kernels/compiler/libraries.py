@@ -8,13 +8,22 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba.core.codegen import JITCodeLibrary
+from numba.core.runtime import rtsys
 
 
 class KernelLibrary(JITCodeLibrary):
     """A numba code library that optimises a compiled function only once, after the functions it calls are linked in."""
 
+    #: Whether the function, or one that it calls, can end with an exception.
+    may_raise = False
+
+    def add_linking_library(self, library: Any) -> None:
+        if library is not rtsys.library:  # Where the run-time library fails, its caller raises.
+            self.may_raise |= getattr(library, "may_raise", True)
+        super().add_linking_library(library)
+
     def add_ir_module(self, module: Any) -> None:
-        if module.name == "wrapper":  # The entry point only unpacks arguments, but is longer than most kernels.
+        if module.name == "wrapper":  # The entry point only unpacks arguments.
             for function in module.functions:
                 if not function.is_declaration:
                     function.attributes.add("noinline")
@@ -42,6 +51,10 @@ class KernelLibrary(JITCodeLibrary):
 
 class HelperLibrary(KernelLibrary):
     """A numba code library for a function that only compiled code calls. It is left as LLVM code, to be linked in."""
+
+    def add_linking_library(self, library: Any) -> None:
+        if library is not rtsys.library:  # Every kernel links that itself.
+            super().add_linking_library(library)
 
     def _optimize_final_module(self) -> None:
         pass

@@ -7,9 +7,9 @@ from typing import Any
 from numba.core import compiler, ir, ir_utils, rewrites, ssa, typed_passes, untyped_passes
 from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
 
+from tensor_engine.kernels.compiler.entries import LoweringWithEntries
 from tensor_engine.kernels.compiler.inference import RememberingTypes
 from tensor_engine.kernels.compiler.libraries import HelperLibrary, KernelLibrary
-from tensor_engine.kernels.compiler.shortcuts import Lowering
 from tensor_engine.kernels.compiler.stand_ins import STAND_INS
 
 _helpers: dict[Any, Any] = {}
@@ -96,7 +96,7 @@ class _InferTypes(typed_passes.NopythonTypeInference):
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _Lower(typed_passes.NativeLowering):
     _name = "tensor_engine_lowering"
-    lowering_class = Lowering
+    lowering_class = LoweringWithEntries
 
 
 _PASSES: list[Any] = [
@@ -128,7 +128,11 @@ class KernelCompiler(compiler.Compiler):
         was_collecting = gc.isenabled()
         gc.disable()
         try:
-            return super().compile_extra(function)
+            result = super().compile_extra(function)
+            # What is let go now is freed by the next small collection. Later it would take one of the whole heap.
+            result.fndesc.typemap = result.fndesc.calltypes = None
+            self.state.update(bc=None, func_ir=None, typemap=None, calltypes=None)
+            return result
         finally:
             if was_collecting:
                 gc.enable()

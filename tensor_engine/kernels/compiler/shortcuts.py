@@ -26,10 +26,6 @@ class Lowering(VariableLowering):
         """Return a cache of numba's code generators by operator and operand types, as finding one is slow."""
         return {}
 
-    def create_cpython_wrapper(self, release_gil: bool = False) -> None:
-        context = self.context.subtarget(enable_nrt=False) if self.only_borrows else self.context
-        context.create_cpython_wrapper(self.library, self.fndesc, self.env, self.call_helper, release_gil=release_gil)
-
     def _loaded(self, variable: Any, kind: Any) -> Any:
         return self.context.cast(self.builder, self.loadvar(variable.name), self.typeof(variable.name), kind)
 
@@ -169,12 +165,13 @@ class Lowering(VariableLowering):
                 place, own = (0, kind.first_type) if expression.op == "pair_first" else (1, kind.second_type)
                 part = self.builder.extract_value(self.loadvar(given.name), place)
                 return self.context.cast(self.builder, part, own, result)
-        elif expression.op == "static_getitem" and type(expression.index) is int and expression.index_var is not None:
-            if isinstance(self.typeof(expression.value.name), _INDEXED):
+        elif expression.op in ("static_getitem", "getattr"):
+            given, kind = expression.value, self.typeof(expression.value.name)
+            if expression.op == "getattr":
+                if expression.attr == "shape" and isinstance(kind, types.Array) and kind.ndim:
+                    own = types.UniTuple(types.intp, kind.ndim)
+                    return self.context.cast(self.builder, self._shape(given), own, result)
+            elif isinstance(kind, _INDEXED) and type(expression.index) is int and expression.index_var is not None:
                 signature = self.fndesc.calltypes[expression]
-                return self.lower_getitem(result, expression, expression.value, expression.index_var, signature)
-        elif expression.op == "getattr" and expression.attr == "shape":
-            if isinstance(kind := self.typeof(expression.value.name), types.Array) and kind.ndim:
-                own = types.UniTuple(types.intp, kind.ndim)
-                return self.context.cast(self.builder, self._shape(expression.value), own, result)
+                return self.lower_getitem(result, expression, given, expression.index_var, signature)
         return super().lower_expr(result, expression)
