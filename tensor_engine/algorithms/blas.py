@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
 
 class _SharedBlas:
     """Keeps the tasks of a process and the threads of BLAS from outnumbering the cores together."""
@@ -16,6 +14,8 @@ class _SharedBlas:
         self._users, self._limits = 0, ExitStack()
 
     def _limit(self, tasks: int) -> bool:
+        from threadpoolctl import ThreadpoolController
+
         blas = ThreadpoolController().select(user_api="blas")
         if is_limited := 0 < max((library["num_threads"] for library in blas.info()), default=0) <= tasks:
             self._limits.enter_context(blas.limit(limits=1))

@@ -91,8 +91,6 @@ def coordinate_options(
 def _in_files(paths: Sequence[Any], options: StorageOptions, reading: Reading, engine: Engine) -> "TableSource":
     """Open the Parquet or text files at `paths` as one table."""
     from tensor_engine.tables.parquet import ParquetSource, read_footers
-    from tensor_engine.tables.text.lines import Text
-    from tensor_engine.tables.text.source import TextSource
 
     files: list[File] = []
     for whole in (as_file(path, options) for path in paths):
@@ -104,6 +102,10 @@ def _in_files(paths: Sequence[Any], options: StorageOptions, reading: Reading, e
         return ParquetSource(read_footers(files), reading)
     if kind != "text" and suffix_of(files[0])[0] != ".zip":
         raise FormatError(f"{files[0]} is not Parquet or delimited text. Save the table as one of those.")
+
+    from tensor_engine.tables.text.lines import Text
+    from tensor_engine.tables.text.source import TextSource
+
     return TextSource([Text.of(file, reading.text.encoding) for file in files], reading, engine)
 
 

@@ -293,12 +293,13 @@ class Executor:
         raise NotImplementedError(f"{type(action).__name__} cannot be run.")
 
     def _table_stage(self, stage: Operator, table: Any) -> Any:
-        from tensor_engine.execute.join.sampling import RoutedRows  # pyarrow is slow to load.
-        from tensor_engine.ingest.labelled_rows import CodedRows
+        from tensor_engine.ingest.labelled_rows import CodedRows  # pyarrow is slow to load.
         from tensor_engine.ingest.placed_rows import PreparedTable
 
         match action := stage.action:
             case RouteRows():
+                from tensor_engine.execute.join.sampling import RoutedRows
+
                 self.job.counts["passes"] += 1
                 return RoutedRows(self.job, action, table, self._operands(stage), self._scratch[stage])
             case CodeLabels():

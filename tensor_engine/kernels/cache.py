@@ -62,6 +62,7 @@ def processor() -> str:
     return _config.CPU_NAME or llvmlite.binding.get_host_cpu_name()
 
 
+@functools.cache
 def _candidates() -> list[Path]:
     """Return the folders that the cache may be in, the preferred one first."""
     own = f"tensor_engine-{_hashed(str(_PACKAGE))}"  # Installations that share a folder leave each other's files alone.

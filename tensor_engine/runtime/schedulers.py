@@ -1,6 +1,5 @@
 """One interface to dask's schedulers. All that differs between threads and a cluster is decided here."""
 
-import asyncio
 import logging
 import os
 import pickle
@@ -181,6 +180,8 @@ async def _read_failure(storage: Storage, name: str) -> str:
 
     The file is read in a thread, so that a slow storage does not block the worker's event loop.
     """
+    import asyncio  # It is slow to load, and only clusters need it.
+
     try:
         await asyncio.to_thread(storage.read, name, 0, 1)
     except OSError as error:

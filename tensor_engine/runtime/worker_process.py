@@ -3,7 +3,6 @@
 A task sets up whatever is missing, so a worker that has just joined needs no preparation.
 """
 
-import asyncio
 import pickle
 import threading
 import time
@@ -80,6 +79,8 @@ def shared(job: str, storage: Storage, name: str, budget: int) -> Any:
 
 async def halt(job: str) -> None:
     """Stop a job's running tasks and wait for them, so that none writes after its files are removed."""
+    import asyncio  # It is slow to load, and only clusters need it.
+
     with _lock:
         _halted.append(job)
         tasks = [stopped for stopped, owner in _running.items() if owner == job]

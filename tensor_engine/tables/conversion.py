@@ -17,9 +17,6 @@ from tensor_engine.tables.names import as_spelled
 from tensor_engine.tables.options import Reading
 from tensor_engine.tables.output_columns import without_columns
 from tensor_engine.tables.source import BatchRequest, Partitions, RowPartition, TableSource
-from tensor_engine.tables.text.cell_types import ColumnType, Times
-from tensor_engine.tables.text.cells import BrokenRow
-from tensor_engine.tables.text.layout import TextLayout
 
 
 def _wanted_type(field: Any, reading: Reading) -> Any:
@@ -27,6 +24,8 @@ def _wanted_type(field: Any, reading: Reading) -> Any:
     if kind is None and pa.types.is_decimal(field.type) and not reading.is_whole and reading.role(field.name) == "key":
         return pa.float64() if field.type.scale else pa.int64()
     if isinstance(kind, str) and not pa.types.is_temporal(field.type):
+        from tensor_engine.tables.text.cell_types import Times
+
         kind = Times.of_format(field.name, kind).type
     elif kind is None or isinstance(kind, str):
         kind = field.type
@@ -61,6 +60,19 @@ def _in_zone(column: Any, field: Any) -> Any:
         ) from None
 
 
+def _parsed_times(column: Any, name: str, time_format: str) -> Any:
+    # The readers of text are slow to load, and most tables have no use for them.
+    from tensor_engine.tables.text.cell_types import ColumnType, Times
+    from tensor_engine.tables.text.cells import BrokenRow
+    from tensor_engine.tables.text.layout import TextLayout
+
+    reader = Times.of_format(name, time_format)
+    try:
+        return ColumnType(reader.type, reader).convert(pc.cast(column, pa.string()), TextLayout(0, ",", 1))
+    except BrokenRow as broken:
+        raise FormatError(f"In the table, {broken.problem}") from None
+
+
 def _converted(column: Any, field: Any, given: Any) -> Any:
     """Convert a column to the type of `field`. `given` is the column's entry in `types=`, or None."""
     if column.type == field.type:
@@ -70,13 +82,10 @@ def _converted(column: Any, field: Any, given: Any) -> Any:
     try:
         column = column if pa.types.is_decimal(column.type) and is_string(field.type) else plain_values(column)
         if isinstance(given, str) and not pa.types.is_temporal(column.type):
-            reader = Times.of_format(field.name, given)
-            column = ColumnType(reader.type, reader).convert(pc.cast(column, pa.string()), TextLayout(0, ",", 1))
+            column = _parsed_times(column, field.name, given)
         if getattr(field.type, "tz", None) and not getattr(column.type, "tz", None):
             column = _in_zone(column, field)
         return pc.cast(column, field.type)
-    except BrokenRow as broken:
-        raise FormatError(f"In the table, {broken.problem}") from None
     except pa.ArrowException as error:
         raise FormatError(
             f"The column {field.name!r} cannot be converted to {field.type}: {str(error).rstrip('.')}. Correct it, or "

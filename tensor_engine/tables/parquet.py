@@ -24,7 +24,6 @@ from tensor_engine.tables.options import Reading
 from tensor_engine.tables.pandas_index import PandasIndex, with_stored_index
 from tensor_engine.tables.partitions import partition_keys
 from tensor_engine.tables.source import PROBE_ROWS, BatchRequest, Partitions, RowPartition, TableSource, without_views
-from tensor_engine.tables.text.cell_types import CellSurvey, Times, typed
 
 #: With a buffer, a row group is read page by page and not whole.
 _READING = {"buffer_size": 2**16, "pre_buffer": False, "page_checksum_verification": True}
@@ -130,6 +129,8 @@ def _common_field(fields: Sequence[tuple[File, Any]]) -> Any:
 
 def _key_column(name: str, files: Sequence[File], reading: Reading) -> Any:
     """Return a column that is only in folder names, such as `day=1/`, with one typed value for each file."""
+    from tensor_engine.tables.text.cell_types import CellSurvey, Times, typed  # Most files have no use for it.
+
     survey = CellSurvey.of(name, reading)
     if not survey.is_quantity:  # Dates in the names of folders stay text, as they do in pandas.
         survey.fitting = {each: {} for each in survey.fitting if not isinstance(each, Times)}

@@ -10,25 +10,23 @@ import functools
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core.codegen import JITCodeLibrary
+from numba.core.codegen import CodeLibrary, JITCodeLibrary
 from numba.core.runtime import _nrt_python  # type: ignore[attr-defined]
 
 
 class _SavedLibrary(JITCodeLibrary):
     """Machine code from the cache. Its LLVM code is parsed only if a kernel that calls it is compiled."""
 
-    machine_code: bytes
-    bitcode: bytes
+    def __init__(self, codegen: Any, name: str, machine_code: bytes, bitcode: bytes) -> None:
+        CodeLibrary.__init__(self, codegen, name)  # The classes in between would make an LLVM module, and search it.
+        self.machine_code, self.bitcode, self._finalized = machine_code, bitcode, True
+        codegen._engine._ee.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
+        codegen._engine.finalize_object()
 
     @classmethod
     def _unserialize(cls, codegen: Any, state: Any) -> Any:
-        name, _, (machine_code, bitcode) = state
-        library = cls(codegen, name)
-        library.machine_code, library.bitcode = machine_code, bitcode
-        library.enable_object_caching()
-        library._set_compiled_object(machine_code)
-        library._finalize_final_module()
-        return library
+        name, _, code = state
+        return cls(codegen, name, *code)
 
     def get_pointer_to_function(self, name: str) -> int:
         is_defined = name.encode() + b"\0" in self.machine_code
