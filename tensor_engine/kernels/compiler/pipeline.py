@@ -4,7 +4,7 @@ import gc
 from types import ModuleType
 from typing import Any
 
-from numba.core import compiler, ir, ir_utils, rewrites, ssa, typed_passes, untyped_passes
+from numba.core import compiler, ir, ir_utils, rewrites, ssa, transforms, typed_passes, untyped_passes
 from numba.core.compiler_machinery import FunctionPass, PassManager, register_pass
 
 from tensor_engine.kernels.compiler.entries import LoweringWithEntries
@@ -66,6 +66,8 @@ class _AssignOnce(untyped_passes.ReconstructSSA):
     _name = "tensor_engine_ssa"
 
     def run_pass(self, state: Any) -> bool:
+        # LLVM may take a loop that has several ways back to its start for two loops, one inside the other.
+        state.func_ir.blocks = transforms.canonicalize_cfg(state.func_ir.blocks)
         state.func_ir = ssa.reconstruct_ssa(state.func_ir)
         state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
         return True
