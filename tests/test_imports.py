@@ -54,3 +54,16 @@ def test_importing_the_package_loads_no_slow_library_and_offers_every_name():
         from tensor_engine import *
     """
     assert run_python(program) == "[] True False"
+
+
+def test_a_table_from_parquet_loads_nothing_for_text_grids_or_clusters(tmp_path):
+    program = f"""
+        import sys, dask, numba, pandas as pd
+        pd.DataFrame({{"user": ["a", "b"], "item": [3, 4]}}).to_parquet(path := {str(tmp_path / "rows.parquet")!r})
+        before = set(sys.modules)
+        import tensor_engine as te
+        te.from_table(path, ["user", "item"])
+        unused = {{"tensor_engine.tables.text", "tensor_engine.grids", "asyncio"}}
+        print(sorted(unused & set(sys.modules) - before))
+    """
+    assert run_python(program) == "[]"

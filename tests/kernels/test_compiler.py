@@ -7,9 +7,10 @@ import numba
 import numpy as np
 import pytest
 from numba.core.compiler import Compiler
+from numba.core.runtime import _nrt_python, rtsys
 
 from tensor_engine.kernels.compiler import KernelCompiler
-from tensor_engine.kernels.jit import inline, subroutine
+from tensor_engine.kernels.jit import inline, pointer_to, subroutine
 
 
 def compiled(function, pipeline=KernelCompiler, **options):
@@ -114,3 +115,104 @@ def test_references_to_arrays_are_neither_lost_nor_leaked():
     assert view.tolist() == [1, 2, 3] and sys.getrefcount(array) == before + 1
     del view
     assert sys.getrefcount(array) == before
+
+
+def juggle(given, pair, rounds):
+    """Pass arrays of its own and of its caller through the same variables."""
+    kept, other = given, pair[0][1:]
+    result = 0.0
+    for i in range(rounds):
+        own = np.zeros(4)
+        own[1] = i + 1
+        both = own[1:], given
+        for value in both[i % 2]:
+            result += value
+        if i % 3:
+            kept, other = other, own[1:3]
+        picked = given[pair[1]]
+        np.empty(4)[:] = -1  # This would overwrite an array that was freed too early.
+        result += kept[0] + other[0] + picked[0] + len(picked)
+    return result
+
+
+@pytest.fixture
+def live_arrays():
+    """Give a function that returns how many arrays compiled code has allocated and not freed."""
+    was_counting = _nrt_python.memsys_stats_enabled()
+    _nrt_python.memsys_enable_stats()
+    yield lambda: (counts := rtsys.get_allocation_stats()).mi_alloc - counts.mi_free
+    if not was_counting:
+        _nrt_python.memsys_disable_stats()
+
+
+def test_a_kernel_keeps_its_own_arrays_while_it_needs_them_and_then_frees_them(live_arrays):
+    ours, arguments = compiled(juggle), (np.arange(5.0), (np.arange(10.0, 14), np.array([3, 1])))
+    ours(*arguments, 0)
+    before = live_arrays()
+    assert [ours(*arguments, rounds) for rounds in range(8)] == [juggle(*arguments, rounds) for rounds in range(8)]
+    assert live_arrays() == before
+
+
+def rotate(a, b, c):
+    for i in range(7):
+        if i % 3 == 0:
+            last = a
+            continue
+        while a > b:
+            a -= 3
+            if a % 2:
+                break
+        a, b, c = b + last, c, a
+    return a, b, c, last
+
+
+def test_variables_keep_their_values_across_branches_and_loops():
+    ours = compiled(rotate)
+    for case in np.random.default_rng(0).integers(-20, 20, (30, 3)).tolist():
+        assert ours(*case) == rotate(*case)
+
+
+def describe(array, numbers, nothing):
+    return array.shape, array.strides, array.size, array.itemsize, array.sum(), numbers, len(nothing)
+
+
+@pytest.mark.parametrize("nogil", [False, True])
+def test_arguments_and_results_pass_as_through_the_entry_point_of_numba(nogil):
+    ours, theirs = compiled(describe, nogil=nogil), compiled(describe, Compiler)
+    integers = -(2**63), 2**64 - 1, np.int8(-3), np.uint16(65_535), np.int32(-1), np.uint64(2**63)
+    numbers = integers, (True, np.False_), (0.1, np.float32(0.1), -np.inf)
+    for array in np.array(2.5), np.arange(24, dtype=np.int16).reshape(2, 3, 4)[:, ::-1, 1:], np.ones((0, 2), bool):
+        assert repr(ours(array, numbers, ())) == repr(theirs(array, numbers, ()))
+    assert compiled(lambda: None, nogil=nogil)() is None
+
+
+@subroutine
+def refuse(number):
+    if number < 0:
+        raise ValueError("The number is negative.")
+
+
+@inline
+def checked(number):
+    refuse(number)
+    return number
+
+
+def test_an_exception_of_a_helper_reaches_the_caller():
+    ours = compiled(lambda number: checked(number), nogil=True)
+    assert ours(3) == 3
+    with pytest.raises(ValueError, match="is negative"):
+        ours(-3)
+    with pytest.raises(ValueError, match="zero-size"):  # This one comes from a function of numba's.
+        compiled(lambda array: array.max())(np.zeros(0))
+
+
+def through_pointer(array):
+    pointer = pointer_to(array)
+    pointer[0] = pointer[np.uint8(200)] + pointer[np.int8(3)] + 0.5
+    pointer[np.uint32(1)] = pointer[2]
+
+
+def test_pointers_are_indexed_like_arrays():
+    compiled(through_pointer)(array := np.arange(256, dtype=np.int16))
+    assert array[:3].tolist() == [203, 2, 2]

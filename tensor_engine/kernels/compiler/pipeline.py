@@ -119,7 +119,7 @@ _PASSES: list[Any] = [
 class KernelCompiler(compiler.Compiler):
     """numba's pipeline, without the passes that kernels have no use for.
 
-    So a kernel cannot have inner functions, comprehensions, `yield`, `with`, `literal_unroll` or exceptions with
+    So a kernel cannot have inner functions, comprehensions, `yield`, `with`, `isinstance` or exceptions with
     variable messages, and cannot call overloads that numba must inline.
     """
 

@@ -37,20 +37,16 @@ class Lowering(VariableLowering):
         aligned array of real numbers or booleans and bounds checking is off, or `array` is a pointer to such.
         """
         kind, index_kind, builder = self.typeof(array.name), self.typeof(index.name), self.builder
-        if (
-            isinstance(kind, types.CPointer)
-            and isinstance(kind.dtype, SCALARS)
-            and isinstance(index_kind, types.Integer)
-        ):
+        if not isinstance(kind, _INDEXED) or not isinstance(kind.dtype, SCALARS):
+            return None
+        if isinstance(kind, types.CPointer):
             offset = self._loaded(index, types.intp if index_kind.signed else types.uintp)
             return builder.gep(self.loadvar(array.name), [offset])
-        if not isinstance(kind, types.Array) or not isinstance(kind.dtype, SCALARS) or not kind.aligned:
-            return None
         is_tuple = isinstance(index_kind, types.BaseTuple)
         kinds = list(index_kind) if is_tuple else [index_kind]
         if len(kinds) != kind.ndim or not all(isinstance(each, types.Integer) for each in kinds):
             return None
-        if self.context.enable_boundscheck:
+        if self.context.enable_boundscheck or not kind.aligned:
             return None
         fields, model, given = self.loadvar(array.name), self.context.data_model_manager[kind], self.loadvar(index.name)
 

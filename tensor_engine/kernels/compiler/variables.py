@@ -28,6 +28,21 @@ def _assignments(function: Any) -> Iterator[Any]:
         yield from block.find_insts(ir.Assign)
 
 
+def _viewed_variables(value: Any, kinds: Any) -> set[str] | None:
+    """Return the variables whose memory an assigned value refers to, or None if it may have memory of its own."""
+    if isinstance(value, ir.Var):
+        return {value.name}
+    if not isinstance(value, ir.Expr):
+        return None
+    if value.op in _REFERRING:
+        return {each.name for each in value.list_vars()}
+    if value.op in ("getitem", "static_getitem"):
+        index = value.index if value.op == "getitem" else value.index_var  # Unpacking a tuple has no such variable.
+        if index is None or is_plain(kinds[index.name], (types.Integer, types.SliceType)):
+            return {value.value.name}
+    return None
+
+
 class VariableLowering(lowering.Lower):
     """numba's translation of a function to LLVM code, with cheaper variables. It does not support generators.
 
@@ -57,16 +72,10 @@ class VariableLowering(lowering.Lower):
             name, value = statement.target.name, statement.value
             if kinds[name] not in counted or (isinstance(value, ir.Arg) and self.only_borrows):
                 continue
-            operation = getattr(value, "op", None) if isinstance(value, ir.Expr) else None
-            index = value.index if operation == "getitem" else value.index_var if operation == "static_getitem" else 0
-            if isinstance(value, ir.Var):
-                views.append((name, {value.name}))
-            elif operation in _REFERRING:
-                views.append((name, {each.name for each in value.list_vars()}))
-            elif index is None or (index and is_plain(kinds[index.name], (types.Integer, types.SliceType))):
-                views.append((name, {value.value.name}))
-            else:
+            if (sources := _viewed_variables(value, kinds)) is None:
                 owners.add(name)
+            else:
+                views.append((name, sources))
         while more := {name for name, sources in views if name not in owners and sources & owners}:
             owners |= more
         return owners
