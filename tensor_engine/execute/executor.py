@@ -323,7 +323,7 @@ class Executor:
             for below, operator in itertools.pairwise(reversed(path)):
                 if operator not in branches:
                     if isinstance(operator.action, Segments):
-                        branches[operator] = Branch(combine=operator.action.combine)
+                        branches[operator] = Branch(combine=operator.action.combine, group=operator.action.group)
                     else:
                         branches[operator] = Branch(transform_of(operator, self._operands(operator)))
                     branches[below].branches.append(branches[operator])

@@ -11,6 +11,8 @@ from tensor_engine.model import Block, Combine, batches, combined, concatenate
 from tensor_engine.runtime import Task
 from tensor_engine.store import BlockList, Blocks, ScanReader, Transform
 
+_CACHED_TOTALS = 2**18
+
 
 class Collector(Protocol):
     """Takes the entries that one task feeds to one stage of a plan, such as a sort or a reduction.
@@ -33,6 +35,8 @@ class Branch:
 
     transform: Transform | None = None
     combine: Combine | None = None
+    #: With `combine`, each key stands for this many consecutive keys of an earlier step.
+    group: int = 0
     branches: list["Branch"] = field(default_factory=list)
     #: The numbers of the stages that take this branch's blocks.
     stages: list[int] = field(default_factory=list)
@@ -115,6 +119,17 @@ class _Feeder:
             self.close(each)
 
 
+def _sweep_length(collectors: Sequence[Collector], receivers: Sequence[ArrayReceivers]) -> int:
+    """Return the length of an array of totals in whose order a tile program should take its entries, or else 0.
+
+    If such an array is too long for the cache, each row of a wide matrix would fetch it from main memory. One sweep
+    over it can serve many rows, provided that the `receivers` of the program's outputs only combine whole rows.
+    """
+    cells = max((each.cells for each in collectors if isinstance(each, Accumulator)), default=0)
+    takes_rows = all(not each.stages and all(branch.group >= cells for branch in each.branches) for each in receivers)
+    return cells if cells > _CACHED_TOTALS and takes_rows else 0
+
+
 def fan_out(
     root: Branch, starters: Sequence[Callable[[Task], Collector]], entry_bytes: int, task: Task, partition: Blocks
 ) -> list[list[BlockList]]:
@@ -126,8 +141,7 @@ def fan_out(
     feeder, batch = _Feeder(task, collectors), task.batch(2 * entry_bytes + 32)
     scan = partition.read.scan if isinstance(partition.read, ScanReader) else None
     if scan and (runner := feeder.program(root, scan.schema.empty())):
-        totals = max((each.cells for each in collectors if isinstance(each, Accumulator)), default=0)
-        feeder.hand_on(runner.read(scan, totals))
+        feeder.hand_on(runner.read(scan, _sweep_length(collectors, runner.receivers)))
     else:
         for block in batches(partition.read(task), batch, batch // 8):
             task.checkpoint()

@@ -10,14 +10,23 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from tensor_engine.kernels import FRAME, LazyModule, address_of
-from tensor_engine.model import MAX_TILES, Array, Block, Tile, TileProgram, Untraceable, fits_a_tile, for_loop
+from tensor_engine.model import (
+    MAX_TILES,
+    Array,
+    Block,
+    Tile,
+    TileProgram,
+    Untraceable,
+    concatenate,
+    fits_a_tile,
+    for_loop,
+)
 from tensor_engine.runtime import Task, TaskShare
 from tensor_engine.store import Packed, Scan, Transform, new_cursor, unpack_into, unpacked_type
 
 Receiver = TypeVar("Receiver")
 
 _OUTPUT_LENGTH = 2**19  # Outputs of fewer entries would leave more of the time to Python.
-_CACHED_TOTALS = 2**18
 _kernels = LazyModule("tensor_engine.kernels.tiles")
 
 
@@ -179,23 +188,34 @@ class TileRunner(Generic[Receiver]):
                 if output.counts.item(0) > output.counts.item(1):
                     yield output.receiver, output.take()
 
-    def read(self, scan: Scan, totals: int = 0) -> Iterator[tuple[Receiver, Block]]:
+    @property
+    def receivers(self) -> list[Receiver]:
+        return [output.receiver for output in self._outputs]
+
+    def read(self, scan: Scan, divisor: int = 0) -> Iterator[tuple[Receiver, Block]]:
         """Run the compiled steps on all of a scan, and yield ``(receiver, block)`` whenever an output is full.
 
-        Compressed entries are unpacked straight into the steps' small buffers if those are long enough. `totals`
-        is the length of the longest array that a step adds entries to, at places that follow from their keys.
+        Compressed entries are unpacked straight into the steps' small buffers if those are long enough. With a
+        `divisor`, they may be taken in the order of `Packed.by_remainder`. The outputs are then sorted by key again, so
+        they must have only a few entries for each frame and each quotient.
         """
-        # If that array is far larger than the cache and nothing else needs the entries, their order is free. One sweep
-        # over the array then serves many rows, which would each have fetched it from main memory.
-        sweeps = totals > _CACHED_TOTALS and not self._outputs
         for entries in scan.read_packed(self._task) if self._program.length == FRAME else scan.read(self._task):
-            if sweeps and isinstance(entries, Packed):
-                entries = entries.ordered_by_remainder(totals)
-            yield from self.run(entries)
+            if divisor and isinstance(entries, Packed) and (moved := entries.by_remainder(divisor, scan.schema)):
+                yield from self.finish()
+                yield from self._sorted([*self.run(moved), *self.finish()])
+                del moved
+            else:
+                yield from self.run(entries)
             del entries  # Its memory is free for the next.
 
+    def _sorted(self, results: list[tuple[Receiver, Block]]) -> Iterator[tuple[Receiver, Block]]:
+        for receiver in self.receivers:
+            if blocks := [block for each, block in results if each is receiver]:
+                block = concatenate(blocks)
+                yield receiver, block.take(block.keys.argsort(kind="stable"))
+
     def finish(self) -> Iterator[tuple[Receiver, Block]]:
-        """Yield ``(receiver, block)`` for each output that still holds entries after the last input."""
+        """Yield ``(receiver, block)`` for each output that still holds entries, as after the last input."""
         return ((output.receiver, output.take()) for output in self._outputs if output.counts[0])
 
 

@@ -230,13 +230,11 @@ def _order_pieces(keys: Pointer, edges: Pointer, pieces: int, ordered: Pointer, 
     for piece in range(pieces):
         start, count = edges[piece], edges[piece + 1] - edges[piece]
         own, packed = after(keys, start), retyped(after(rows, start), uint64)
-        least, greatest = ~uint64(0), uint64(0)
-        for i in range(count):
-            least, greatest = min(least, uint64(own[i])), max(greatest, uint64(own[i]))
+        _, least, bits = _fit(own, count, (0,), 0, uint64(0))
         # Each key is packed above its row number. Low bits that do not fit are sorted next, among the keys that tie.
         row_bits = bit_length(uint64(count))
         mask = (_1 << row_bits) - _1
-        dropped = uint64(max(0, int64(bit_length(greatest - least) + row_bits) - 64))
+        dropped = uint64(max(0, bits + int64(row_bits) - 64))
         for i in range(count):
             packed[i] = uint64(own[i]) - least >> dropped << row_bits | uint64(i)
         sort_words(packed, count, room)

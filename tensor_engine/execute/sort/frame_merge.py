@@ -52,10 +52,10 @@ def suits_key_merge(schema: Schema, runs: Sequence[BlockList]) -> bool:
 class _Run:
     """Feeds one sorted run to a compiled merge, which sees it through a `row` of numbers."""
 
-    def __init__(self, task: Task, scan: Scan, row: Array) -> None:
+    def __init__(self, task: Task, scan: BlockList, row: Array) -> None:
         self._schema, self._row, values = scan.schema, row, scan.schema.columns[0]
         is_unpackable = not values.shape and values.nbytes >= 4 and fits_a_tile(values.dtype)
-        has_room = scan.memory >= _MIN_FRAMES * FRAME * scan.schema.entry_bytes
+        has_room = max(scan.memory, scan.room // 2) >= _MIN_FRAMES * FRAME * scan.schema.entry_bytes
         self._inputs = scan.read_packed(task) if is_unpackable and has_room else scan.read(task)
         self._cursor = new_cursor()
         row[4] = address_of(self._cursor)
@@ -89,7 +89,9 @@ class _Run:
 class _MergedFrames(Interleaved):
     """A base class for scans that merge sorted `runs` with one of the loops of `kernels/merging.py`."""
 
-    def __init__(self, schema: Schema, runs: Sequence[Scan], depth: int) -> None:
+    _scans: Sequence[BlockList]
+
+    def __init__(self, schema: Schema, runs: Sequence[BlockList], depth: int) -> None:
         super().__init__(schema, [run for run in runs if run.count], depth)
 
     @abstractmethod
@@ -130,7 +132,7 @@ class MergedByGroups(_MergedFrames):
     Within a group, the keys of an earlier run must be the smaller, so the runs' entries are simply copied in turn.
     """
 
-    def __init__(self, schema: Schema, runs: Sequence[Scan], depth: int, group: int) -> None:
+    def __init__(self, schema: Schema, runs: Sequence[BlockList], depth: int, group: int) -> None:
         super().__init__(schema, runs, depth)
         self._group = group
 
@@ -150,7 +152,7 @@ class MergedByKeys(_MergedFrames):
     Entries with equal keys are combined by `combine`, in the order of the runs. Keys must be distinct within a run.
     """
 
-    def __init__(self, schema: Schema, runs: Sequence[Scan], depth: int, combine: Combine | None) -> None:
+    def __init__(self, schema: Schema, runs: Sequence[BlockList], depth: int, combine: Combine | None) -> None:
         super().__init__(schema, runs, depth)
         self._combine = combine
 

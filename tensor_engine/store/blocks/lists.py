@@ -33,7 +33,7 @@ class BlockList(Scan):
         ahead: int = 0,
         room: int = 0,
     ) -> None:
-        self.schema, self.parts, self._ahead, self._room = schema, tuple(parts), ahead, room
+        self.schema, self.parts, self._ahead, self.room = schema, tuple(parts), ahead, room
         self._low, self._high = low, high
         self.first = max(low, self.parts[0].first) if self.parts else low
 
@@ -48,8 +48,8 @@ class BlockList(Scan):
 
     @property
     def memory(self) -> int:
-        # Merges double this figure, so `ahead` and `room` are halved here.
-        return self.free_grain and max(self.free_grain * self.schema.entry_bytes + self._ahead // 2, self._room // 2)
+        # Merges double this figure, so `ahead` is halved here. `room` is to spare, and is no reason for long tasks.
+        return self.free_grain and self.free_grain * self.schema.entry_bytes + self._ahead // 2
 
     @property
     def last(self) -> int:
@@ -64,13 +64,13 @@ class BlockList(Scan):
             yield from part.read(self._low, self._high, room, self._ahead)
 
     def read(self, task: Task) -> Iterator[Block]:
-        room = max(TaskShare.BLOCK.of(task.memory) // task.readers, self._room)
+        room = max(TaskShare.BLOCK.of(task.memory) // task.readers, self.room)
         for block in batches(self.blocks(room), task.batch(2 * self.schema.entry_bytes)):
             task.checkpoint()
             yield block
 
     def read_packed(self, task: Task) -> Iterator[Block | Packed]:
-        room = max(TaskShare.BLOCK.of(task.memory) // task.readers, self._room)
+        room = max(TaskShare.BLOCK.of(task.memory) // task.readers, self.room)
         # Object storage does not use the buffer, and has two requests of its size under way.
         buffer = np.empty(
             min(_PACKED_BYTES, room // 2, self.count * self.schema.entry_bytes) * bool(self.free_grain), np.uint8
@@ -84,7 +84,7 @@ class BlockList(Scan):
         start = bisect.bisect_left(self.parts, low, key=attrgetter("last"))
         stop = None if high is None else bisect.bisect_left(self.parts, high, key=attrgetter("first"))
         parts = self.parts[start:stop] if high is None or low < high else ()
-        return BlockList(self.schema, parts, low, high, self._ahead, self._room)
+        return BlockList(self.schema, parts, low, high, self._ahead, self.room)
 
     def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         for part in self.parts:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensor_engine.kernels import FRAME, LazyModule, address_of
-from tensor_engine.model import Array
+from tensor_engine.model import Array, Schema
 from tensor_engine.store.blocks.codec import Chunks, frame_unpacker
 
 _unpacking = LazyModule("tensor_engine.kernels.unpacking")
@@ -39,19 +39,21 @@ class Packed(NamedTuple):
         addresses = keys.base, values.base, address_of(keys.places), address_of(values.places)
         cursor[:7] = 0, keys.length, keys.block_length, *addresses
 
-    def ordered_by_remainder(self, divisor: int) -> "Packed":
+    def by_remainder(self, divisor: int, schema: Schema) -> "Packed | None":
         """Return the same entries with their frames in the order of ``key % divisor``, each taken at its first key.
 
-        The frames of different rows of a wide matrix then come together if they cover the same columns. The order is
-        left as it is if blocks end in short frames.
+        If `divisor` is the width of a matrix, the frames of different rows come together where they cover the same
+        columns. Return None if there are more such rows than frames, or if blocks end in short frames.
         """
-        if self.keys.block_length % FRAME or self.keys.length < 2 * FRAME:
-            return self
-        keys, values = map(_frames, self[:2])
-        whole = keys.places[: keys.length // FRAME]  # A short frame has to stay last.
-        order = np.argsort(whole[:, 2].astype(np.uint64) % np.uint64(divisor), kind="stable")
-        for each in keys.places, values.places:
-            each[: len(order)] = each[order]
+        if self.keys.block_length % FRAME or (count := self.keys.length // FRAME) < 2:
+            return None
+        keys = _frames(self.keys)
+        starts = keys.places[:count, 2].astype(schema.fields[0].dtype)  # A short frame has to stay last.
+        if (starts[-1:] - starts[:1]).item() > count * divisor:
+            return None
+        values, order = _frames(self.values), np.argsort(starts % np.uint64(divisor), kind="stable")
+        for places in keys.places, values.places:
+            places[:count] = places[order]
         return Packed(keys, values, self.damage)
 
 
