@@ -134,11 +134,11 @@ def plan(count: int, workers: int, threads: int, memory: int, packing: float = 1
 
     loaded = len(runs) * (2 * block + sorter.request_bytes(len(runs), True) // SUMS.entry_bytes)
     length, files = writing_length(job, count, loaded), len(PartLayout(STORED, PART_FORMAT).files)
-    stored, requests = _written(job, STORED.entry_bytes * packing, writer._BLOCK_ENTRIES, count, length, files)
+    stored, requests = _written(job, STORED.entry_bytes * packing, writer.BLOCK_ENTRIES, count, length, files)
     result.requests += reads(count, len(runs), length, True) + requests
     result.driver = max(most_parts * held, parts * held + stored * committing)
     ends = [size - 1 for size in SPACE.shape]
-    layer = Layer("x" * 45, 2**32 - 1, count, writer._BLOCK_ENTRIES, list(SPACE.shape), "replace", ends, ends)
+    layer = Layer("x" * 45, 2**32 - 1, count, writer.BLOCK_ENTRIES, list(SPACE.shape), "replace", ends, ends)
     token = uuid.uuid4().hex
     identity, content = (1, token, None, 1767225600.123456), (list(SPACE.shape), DTYPE.name, "00000000", count, None)
     manifest = Manifest(*identity, *content, [layer], [], None, axes=None, store_id=token, duplicates="sum")

@@ -62,7 +62,7 @@ def stores(tmp_path_factory):
     is_stored = random.random((150, 7000)) < random.choice([0, 0.0005, 0.05, 0.9], (150, 1), p=[0.1, 0.5, 0.35, 0.05])
     counts = random.geometric(0.6, is_stored.shape) * is_stored
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(writer, "_BLOCK_ENTRIES", 5000)
+        patch.setattr(writer, "BLOCK_ENTRIES", 5000)
         for dtype in "u2", "i8", "f4", "f8":
             made[dtype] = (counts * (1.1 if dtype == "f8" else 1)).astype(dtype)
             te.asarray(made[dtype]).save(folder / dtype)

@@ -26,7 +26,7 @@ TOTALS = CELLS.sum(axis=1, keepdims=True)
 @pytest.fixture
 def t(engine, tmp_path, monkeypatch):
     """It has sixty blocks, so it stands for a large tensor."""
-    monkeypatch.setattr(writer, "_BLOCK_ENTRIES", 400)
+    monkeypatch.setattr(writer, "BLOCK_ENTRIES", 400)
     monkeypatch.setattr(window, "_WORTH_SKIPPING", 800)
     return te.asarray(CELLS, engine=engine).with_labels(dims=["cell", "gene"]).save(tmp_path / "t", orders=["gene"])
 
