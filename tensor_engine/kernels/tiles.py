@@ -5,10 +5,11 @@ A step's first argument points to the number of entries in its tile. `model/tile
 
 from typing import Any
 
-from numpy import int64
+from numpy import int64, uint64
 
 from tensor_engine.kernels import FRAME, MAX_LOOP_ARGUMENTS
-from tensor_engine.kernels.loops import Loop, Pointer, after, call_loop, call_step, copy_memory, element_bytes
+from tensor_engine.kernels.loops import Loop, Pointer, after, call_loop, call_step, copy_memory, element_bytes, retyped
+from tensor_engine.kernels.unpacking import count_below, number_at
 from tensor_engine.kernels.vectors import INT64, Memory, vector_code
 
 _LANES = 16
@@ -48,23 +49,35 @@ def copy_next(count: Pointer, cursor: Pointer, length: int, arrays: Pointer, arr
 def unpack_next(count: Pointer, cursor: Pointer, spare: Pointer) -> None:
     """Decompress the next frame of bit-packed keys and values into small buffers, and set `count` to its length.
 
-    The count becomes -1 if a frame is damaged. `cursor` begins with the number of entries that are done, which is
-    advanced, their total, and the length of a block. Then come pairs, with one number for the keys and one for the
-    values. They are the addresses from which the chunks' starts count, of the tables of chunks, of an `unpack_frame`
-    and of the buffers. Last comes room for the two spans of words that are left of the chunks.
+    The count becomes 0 at the end, and -1 if a frame is damaged. `cursor` begins with the number of entries that are
+    done, which is advanced, their total, the length of a block, and the least and the greatest key that is wanted. Then
+    come pairs, with one number for the keys and one for the values. They are the addresses from which the chunks'
+    starts count, of the tables of chunks, of an `unpack_frame` and of the buffers, and the bytes of a number. Last
+    comes room for the two spans of words that are left of the chunks.
     """
-    block, done = cursor[0] // cursor[2], cursor[0] % cursor[2]
-    count[0] = length = min(FRAME, cursor[2] - done, cursor[1] - cursor[0])
-    for array in range(2 if length else 0):
-        own, span = after(cursor, 3 + array), after(cursor, 11 + 2 * array)
-        if done == 0:
-            copy_memory(own[2] + 24 * block, span, 16)
-            span[0], span[1] = span[0] >> 3, (span[0] + span[1]) >> 3
-        call_loop(own[4], (count, own[0], span, own[6], spare))
-        if span[0] < 0:
-            count[0] = -1
-            return
-    cursor[0] += length
+    low, last, keys, size = uint64(cursor[3]), uint64(cursor[4]), retyped(cursor[11], uint64), cursor[13]
+    count[0] = 0
+    while count[0] == 0 and cursor[0] < cursor[1]:
+        block, done = cursor[0] // cursor[2], cursor[0] % cursor[2]
+        count[0] = stop = min(FRAME, cursor[2] - done, cursor[1] - cursor[0])
+        cursor[0] += stop
+        for array in range(2):
+            own, span = after(cursor, 5 + array), after(cursor, 15 + 2 * array)
+            if done == 0:
+                copy_memory(own[2] + 24 * block, span, 16)
+                span[0], span[1] = span[0] >> 3, (span[0] + span[1]) >> 3
+            call_loop(own[4], (count, own[0], span, own[6], spare))
+            if span[0] < 0:
+                count[0] = -1
+                return
+        if number_at(keys, stop - 1, size) > last:
+            count[0] = stop = count_below(keys, stop, size, last + uint64(1))
+        if number_at(keys, 0, size) < low:
+            start = count_below(keys, stop, size, low)
+            count[0] = stop - start
+            for array in range(2):
+                buffer, width = cursor[11 + array], cursor[13 + array]
+                copy_memory(buffer + start * width, buffer, count[0] * width)
 
 
 @Loop

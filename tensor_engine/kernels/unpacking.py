@@ -190,8 +190,19 @@ def list_frames(base: int, chunks: Pointer, block: int, length: int, frames: Poi
 
 
 @inline
-def _number(numbers: Pointer, position: int, size: int) -> uint64:
+def number_at(numbers: Pointer, position: int, size: int) -> uint64:
+    """Return one of some unpacked numbers of `size` bytes."""
     return uint64(retyped(numbers, uint32)[position] if size == 4 else numbers[position])
+
+
+@inline
+def count_below(numbers: Pointer, count: int, size: int, bound: uint64) -> int:
+    """Return how many of `count` ascending unpacked numbers of `size` bytes are less than `bound`."""
+    low, high = 0, count
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if number_at(numbers, middle, size) < bound else (low, middle)
+    return low
 
 
 @Loop
@@ -212,12 +223,9 @@ def unpack_one(
         if state[1] < 0:
             state[0] = -2
             return
-        low, high = (0, count) if is_key else (wanted - first, 0)
-        while low < high:
-            middle = (low + high) >> 1
-            low, high = (middle + 1, high) if _number(numbers, middle, size) < uint64(wanted) else (low, middle)
+        low = count_below(numbers, count, size, uint64(wanted)) if is_key else wanted - first
         if low < count:
-            room[1] = _number(numbers, low, size)
+            room[1] = number_at(numbers, low, size)
             state[0] = -1 if is_key and room[1] != uint64(wanted) else first + low
             return
     state[0] = -1

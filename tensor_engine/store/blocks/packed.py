@@ -17,12 +17,13 @@ _unpacking = LazyModule("tensor_engine.kernels.unpacking")
 
 def new_cursor() -> Array:
     """Return a cursor that has no entries left."""
-    return np.zeros(15, np.int64)
+    return np.zeros(19, np.int64)
 
 
 def unpack_into(cursor: Array, keys: Array, values: Array) -> None:
     """Tell a cursor the buffers that get each frame. They must have the stored types, and outlive the cursor's use."""
-    cursor[7:11] = frame_unpacker(keys.itemsize), frame_unpacker(values.itemsize), address_of(keys), address_of(values)
+    sizes = keys.itemsize, values.itemsize
+    cursor[9:15] = *map(frame_unpacker, sizes), address_of(keys), address_of(values), *sizes
 
 
 class Packed(NamedTuple):
@@ -32,12 +33,19 @@ class Packed(NamedTuple):
     values: Chunks
     #: This function makes the error to raise if a frame turns out to be damaged.
     damage: Callable[[], Exception]
+    #: Only the entries with ``low <= key < high`` count. The blocks must be sorted unless that is all of them.
+    low: int = 0
+    high: int | None = None
+
+    def between(self, low: int, high: int | None) -> "Packed":
+        return Packed(self.keys, self.values, self.damage, low, high)
 
     def load(self, cursor: Array) -> None:
         """Put a cursor at the start of these entries, which must outlive its use."""
-        keys, values, _ = self
+        keys, values, _, low, high = self
+        last = 2**64 - 1 if high is None else min(high, 2**64) - 1
         addresses = keys.base, values.base, address_of(keys.places), address_of(values.places)
-        cursor[:7] = 0, keys.length, keys.block_length, *addresses
+        cursor.view(np.uint64)[:9] = 0, keys.length, keys.block_length, low, last, *addresses
 
     def by_remainder(self, divisor: int, schema: Schema) -> "Packed | None":
         """Return the same entries with their frames in the order of ``key % divisor``, each taken at its first key.
@@ -54,7 +62,7 @@ class Packed(NamedTuple):
         values, order = _frames(self.values), np.argsort(starts % np.uint64(divisor), kind="stable")
         for places in keys.places, values.places:
             places[:count] = places[order]
-        return Packed(keys, values, self.damage)
+        return self._replace(keys=keys, values=values)
 
 
 def _frames(chunks: Chunks) -> Chunks:

@@ -329,17 +329,11 @@ class StoredPart(Part):
 
     def read_packed(self, low: int, high: int | None, room: int, ahead: int, buffer: Array) -> Iterator[Block | Packed]:
         firsts, lasts, places = self._index()
-        touched, whole = _blocks_between(firsts, lasts, low, high), _blocks_between(lasts, firsts, low, high)
-        if not (low or high is not None):  # The list need not be sorted then.
-            whole = touched
-        elif not whole:
-            whole = range(touched.stop, touched.stop)
-        # A block at either end of the range is decoded, so that the entries outside of the range can be cut off.
-        for block in self._read_blocks(range(touched.start, whole.start), places, room, ahead):
-            yield block.between(low, high)
-        yield from self._read_blocks(whole, places, room, ahead, buffer)
-        for block in self._read_blocks(range(whole.stop, touched.stop), places, room, ahead):
-            yield block.between(low, high)
+        for entries in self._read_blocks(_blocks_between(firsts, lasts, low, high), places, room, ahead, buffer):
+            if low or high is not None:
+                entries = entries.between(low, high)
+            yield entries
+            del entries  # Its memory is free for the next.
 
     def first_keys(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
         if self.count <= grain:
