@@ -157,7 +157,8 @@ def _concatenate_inputs(
     if keys is None and all(each.has_tables and "source" not in each.annotation_names for each in own):
         stems = [as_file(source).name.partition(".")[0] for source in sources]
         keys = next((names for names in (stems, list(sources)) if len(set(names)) == len(names)), None)
-    return te.concatenate(tensors, axis, join=join, keys=keys)
+    # Labels are always read if the files have any, so files without them can only be matched by position.
+    return te.concatenate(tensors, axis, join=join if any(t.labels for t in tensors) else None, keys=keys)
 
 
 def _output_format(file: File) -> str:

@@ -30,7 +30,7 @@ def first_tensor(operands: Iterable[Any]) -> Any:
     for operand in operands:
         if isinstance(operand, BaseTensor):
             return operand
-    raise TypeError("None of the operands is a SparseTensor. Use NumPy, or make one with te.asarray.")
+    raise TypeError("None of the operands is a SparseTensor. Use NumPy, or make one with te.asarray or te.read.")
 
 
 def persist(*tensors: TensorT, engine: Engine | None = None) -> tuple[TensorT, ...]:
@@ -187,7 +187,8 @@ def concatenate(
     join
         How the labels of the other axes are matched, as in `align`. The default is ``"outer"`` for labels that
         `from_table` found in rows, and for those in a store of format 2. Labels that were given, such as a sample's
-        genes, need a `join` if they differ.
+        genes, need a `join` if they differ. Tensors without any labels are matched by position, and refuse a `join`
+        other than ``"exact"``.
     keys
         A key for each tensor. The keys become the annotation ``source``, which says where each position came from.
     index_unique
@@ -220,6 +221,12 @@ def concatenate(
         operands = aligning.in_same_order(list(map(first._like, nodes, own)))
     named = next((operand for operand in operands if labels.has_names(operand._axes)), operands[0])
     axis, dims = named._axis(axis), named.dims
+    has_labels = any(each.labels for operand in operands for each in operand._axes)
+    if join not in (None, "exact") and not has_labels and len(operands) > 1 and named.ndim > 1:
+        raise ValueError(
+            f"join={join!r} matches labels, but these tensors have none. Read files with te.read(path, labels=True), "
+            "or leave out join= to match by position."
+        )
     if all(operand.ndim == named.ndim for operand in operands):
         others = (
             place for place in range(named.ndim) if place != axis and any(t._axes[place].labels for t in operands)

@@ -163,3 +163,15 @@ def test_one_axis_is_reordered_while_another_only_grows(engine):
     square = te.asarray([[1, 2], [3, 4]], engine=engine).with_labels({"row": ["y", "x"], "column": ["A", "B"]})
     line = te.asarray([[5, 6, 7]], engine=engine).with_labels({"row": ["x"], "column": ["A", "B", "C"]})
     assert te.align(square, line)[0].todense().tolist() == [[3, 4, 0], [1, 2, 0]]
+
+
+@pytest.mark.parametrize("join", ["outer", "inner"])
+def test_a_join_of_files_that_were_read_without_labels_is_refused(tmp_path, join):
+    paths = [tmp_path / "a.h5ad", tmp_path / "b.h5ad"]
+    for path, genes in zip(paths, (["x", "y"], ["y", "x"]), strict=True):
+        te.write(te.asarray([[1, 2]]).with_labels({"obs": [path.stem], "var": genes}, dims=["obs", "var"]), path)
+    with pytest.raises(ValueError, match="labels=True"):
+        te.concatenate([te.read(path) for path in paths], join=join)
+    joined = te.concatenate([te.read(path, labels=True) for path in paths], join=join)
+    assert joined.sel(var="x").todense().tolist() == [1, 2]
+    assert te.concatenate([te.read(path) for path in paths]).todense().tolist() == [[1, 2], [1, 2]]
