@@ -7,11 +7,10 @@ from typing import NamedTuple, Protocol
 
 from tensor_engine.execute.accumulate import Accumulator
 from tensor_engine.execute.tiles import TileRunner, Traceable, on_arrays
+from tensor_engine.kernels import CACHED_TOTALS
 from tensor_engine.model import Block, Combine, batches, combined, concatenate
 from tensor_engine.runtime import Task
 from tensor_engine.store import BlockList, Blocks, ScanReader, Transform
-
-_CACHED_TOTALS = 2**18
 
 
 class Collector(Protocol):
@@ -127,7 +126,7 @@ def _sweep_length(collectors: Sequence[Collector], receivers: Sequence[ArrayRece
     """
     cells = max((each.cells for each in collectors if isinstance(each, Accumulator)), default=0)
     takes_rows = all(not each.stages and all(branch.group >= cells for branch in each.branches) for each in receivers)
-    return cells if cells > _CACHED_TOTALS and takes_rows else 0
+    return cells if cells > CACHED_TOTALS and takes_rows else 0
 
 
 def fan_out(

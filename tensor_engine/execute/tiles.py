@@ -209,6 +209,7 @@ class TileRunner(Generic[Receiver]):
             del entries  # Its memory is free for the next.
 
     def _sorted(self, results: list[tuple[Receiver, Block]]) -> Iterator[tuple[Receiver, Block]]:
+        """Join the blocks that each receiver has among `results`, and yield them as one block, sorted by key."""
         for receiver in self.receivers:
             if blocks := [block for each, block in results if each is receiver]:
                 block = concatenate(blocks)

@@ -20,6 +20,8 @@ BLOSC, BITS, WHOLE, STEPS = 2, 16, 17, 18
 MAX_LOOP_ARGUMENTS = 9
 #: Two to the power of this many entries are sorted fastest, as all of the work stays in the second-level cache.
 PIECE_BITS = 14
+#: An array of up to this many totals stays in the processor's cache while entries are added to it.
+CACHED_TOTALS = 2**18
 #: A merge of sorted runs keeps this many numbers about each run.
 RUN_ROW = 6
 

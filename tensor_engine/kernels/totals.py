@@ -9,12 +9,12 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy import int64, uint64
 
+from tensor_engine.kernels import CACHED_TOTALS
 from tensor_engine.kernels.jit import inline, prefetch_far
 from tensor_engine.kernels.loops import Loop, Pointer, after, as_element, summing_loop
 from tensor_engine.kernels.vectors import FLOAT32, FLOAT64, INT64, Memory, Variable, Vector, vector_code
 
-_CACHED = 2**18  # With more totals than this, each is prefetched `_AHEAD` entries before it is added to.
-_AHEAD = 128
+_AHEAD = 128  # Totals that do not fit the cache are prefetched this many entries before they are added to.
 _LONG_STRETCH = 16  # From this many keys on, finding the end of a stretch is faster than looking at each key.
 _FLOAT_KEYS = 2**50  # Double precision divides keys below this exactly.
 
@@ -29,7 +29,7 @@ def add_at(
     """
     length = count[0]
     for i in range(length):
-        if cells > _CACHED:
+        if cells > CACHED_TOTALS:
             prefetch_far(totals, int64(places[min(i + _AHEAD, length - 1)]))
         place = int64(places[i])
         totals[place] = total = totals[place] + values[i * step]
@@ -61,7 +61,7 @@ def keep_extreme_at(
     """
     length = count[0]
     for i in range(length):
-        if cells > _CACHED:
+        if cells > CACHED_TOTALS:
             ahead = int64(places[min(i + _AHEAD, length - 1)])
             prefetch_far(totals, ahead)
             prefetch_far(seen, ahead)

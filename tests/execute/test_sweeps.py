@@ -15,7 +15,7 @@ ROWS, COLUMNS = 12, 50_000
 
 @pytest.fixture(autouse=True)
 def small_cache(monkeypatch):
-    monkeypatch.setattr(fanout, "_CACHED_TOTALS", 1000)
+    monkeypatch.setattr(fanout, "CACHED_TOTALS", 1000)
 
 
 def wide(dtype):

@@ -38,6 +38,7 @@ class Packed(NamedTuple):
     high: int | None = None
 
     def between(self, low: int, high: int | None) -> "Packed":
+        """Return the same blocks, of which only the entries with ``low <= key < high`` will be unpacked."""
         return Packed(self.keys, self.values, self.damage, low, high)
 
     def load(self, cursor: Array) -> None:
@@ -66,7 +67,10 @@ class Packed(NamedTuple):
 
 
 def _frames(chunks: Chunks) -> Chunks:
-    """Return `chunks` as if each frame were a chunk. In the place of its checksum is about its first key."""
+    """Return `chunks` as if each frame were a chunk.
+
+    Frames have no checksums. For keys, the third number of a row of `places` is instead close to the frame's first key.
+    """
     places = np.empty((-(-chunks.length // FRAME), 3), np.int64)
     _unpacking.list_frames(chunks.base, chunks.places, chunks.block_length, chunks.length, places)
     return chunks._replace(places=places, block_length=FRAME)
