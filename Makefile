@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 EXAMPLES ?= 300
 BIN = $(VENV)/bin
-BENCHMARKS = main_job hard_inputs compiling memory stored files algebra skewed spellings graphs gil algebra_memory fibres analysis training cluster planner sampling resume labels updates orders scale atlas
+BENCHMARKS = main_job hard_inputs compiling memory stored files algebra skewed spellings graphs gil threads algebra_memory fibres analysis training cluster planner sampling resume labels updates orders scale atlas
 EXTRAS = distributed h5py netcdf4 plot polars s3 scipy sparse xarray
 
 .PHONY: demo install test test-slow soak test-lowest test-interop lint docs bench clean

@@ -14,45 +14,24 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import tensor_engine as te
 from benchmarks import data as make
 from benchmarks import skewed, stored
 from benchmarks.data import Data
 from benchmarks.harness import arguments, workspace
 from benchmarks.main_job import MEMORY
+from benchmarks.threads import JOBS
 
 RATE = 250  # py-spy takes this many samples a second.
 SECONDS = 3  # A short job is repeated for this long.
-
-
-def scan(operation: Callable[[Any], Any], data: Data, engine: te.Engine) -> None:
-    result = operation(te.open(data / "tensor", engine=engine))
-    if isinstance(result, te.SparseTensor):
-        result.todense()
-
-
-def transpose(data: Data, engine: te.Engine) -> None:
-    np.transpose(te.open(data / "tensor", engine=engine)).save(stored.new_store(data))
-
-
-def build(data: Data, engine: te.Engine) -> None:
-    te.from_coords(data / "entries.parquet", "v", data.shape, store=stored.new_store(data), engine=engine)
 
 
 def counts(folder: Path, entries: int) -> Data:
     return skewed.prepare(folder, make.counts(entries / skewed.ENTRIES))
 
 
-#: For each job, the function that makes its input and the one that runs it.
-JOBS = {
-    "column-sums": (counts, partial(scan, partial(skewed.total, 0))),
-    "moments": (counts, partial(scan, skewed.engine_moments)),
-    "vector": (counts, partial(scan, partial(skewed.times, ()))),
-    "transpose": (counts, transpose),
-    "build": (stored.prepare, build),
-}
+#: For each job, the function that makes its input.
+INPUTS = {**dict.fromkeys(["column-sums", "moments", "vector", "transpose"], counts), "build": stored.prepare}
 
 
 def serve(job: str, data: Data, connection: Connection) -> None:
@@ -100,12 +79,12 @@ def measure(job: str, data: Data, rounds: int) -> tuple[int, int]:
 
 
 def main() -> None:
-    options = arguments(__doc__, skewed.ENTRIES, JOBS, rounds=1)
+    options = arguments(__doc__, skewed.ENTRIES, INPUTS, rounds=1)
     with workspace(options.folder) as folder:
         inputs: dict[Any, Data] = {}
         print("| job | GIL held | samples |\n|---|---|---|")
         for job in options.jobs:
-            if (prepare := JOBS[job][0]) not in inputs:
+            if (prepare := INPUTS[job]) not in inputs:
                 inputs[prepare] = prepare(folder / job, options.entries)
             held, total = measure(job, inputs[prepare], options.rounds)
             print(f"| {job} | {held / total:.1%} | {total:,} |", flush=True)

@@ -130,14 +130,20 @@ def compare(
     print(flush=True)
 
 
-def arguments(description: str | None, entries: float, jobs: Iterable[str] = (), rounds: int = 3) -> argparse.Namespace:
+def argument_parser(
+    description: str | None, entries: float, jobs: Iterable[str] = (), rounds: int = 3
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--entries", type=lambda text: int(float(text)), default=int(entries))
     parser.add_argument("--rounds", type=int, default=rounds)
     parser.add_argument("--folder", help="where the data is made, and removed from afterwards")
     if jobs := list(jobs):
         parser.add_argument("--jobs", nargs="+", choices=jobs, default=jobs)
-    return parser.parse_args()
+    return parser
+
+
+def arguments(description: str | None, entries: float, jobs: Iterable[str] = (), rounds: int = 3) -> argparse.Namespace:
+    return argument_parser(description, entries, jobs, rounds).parse_args()
 
 
 @contextmanager
