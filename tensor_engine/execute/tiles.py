@@ -22,7 +22,7 @@ from tensor_engine.model import (
     for_loop,
 )
 from tensor_engine.runtime import Task, TaskShare
-from tensor_engine.store import Packed, Scan, Transform, new_cursor, unpack_into, unpacked_type
+from tensor_engine.store import Packed, PackedChunks, PackedFiles, Scan, Transform, new_cursor, unpack_into
 
 Receiver = TypeVar("Receiver")
 
@@ -144,24 +144,19 @@ class TileRunner(Generic[Receiver]):
         arguments = tiles[0].count, output.counts, output.table, len(tiles), self._is_full
         self._program.steps.append(self._program.step_of(_kernels.append, *arguments))
 
-    def _unpacking_steps(self) -> list[list[int]]:
-        program, (keys, values) = self._program, self._inputs
-        # Values of one or two bytes are stored as wider ones.
-        stored = values.memory if values.itemsize >= 4 else np.empty(FRAME, unpacked_type(values.dtype))
-        unpack_into(self._cursor, keys.memory, stored)
-        unpacking = program.step_of(_kernels.unpack_next, self._count, self._cursor, np.empty(2 * FRAME, np.uint64))
-        narrowing = [program.step_of(_kernels.cast, self._count, stored, values)] if values.itemsize < 4 else []
-        return [unpacking, *narrowing]
+    def _unpacking_step(self) -> list[int]:
+        unpack_into(self._cursor, Block(*(tile.memory for tile in self._inputs)))
+        return self._program.step_of(_kernels.unpack_next, self._count, self._cursor, np.empty(2 * FRAME, np.uint64))
 
     def _run_steps(self, is_packed: bool) -> Callable[[], None]:
         """Return a function that runs the recorded steps until the input ends or an output is full.
 
-        They follow steps that load the next few entries, by unpacking them if `is_packed`, or by copying.
+        They follow a step that loads the next few entries, by unpacking them if `is_packed`, or by copying.
         """
         if is_packed not in self._runs:
             program, copying = self._program, (self._count, self._cursor, self._program.length, self._arrays, 2)
-            first = self._unpacking_steps() if is_packed else [program.step_of(_kernels.copy_next, *copying)]
-            steps = np.array([*first, *program.steps], np.int64)
+            first = self._unpacking_step() if is_packed else program.step_of(_kernels.copy_next, *copying)
+            steps = np.array([first, *program.steps], np.int64)
             self._runs[is_packed] = _kernels.run.bound(steps, len(steps), self._count, self._is_full)
         return self._runs[is_packed]
 
@@ -176,7 +171,8 @@ class TileRunner(Generic[Receiver]):
             self._arrays[:, 0] = list(map(address_of, entries.arrays))
         entry_bytes = max(1, sum(output.entry_bytes for output in self._outputs))
         length = min(_OUTPUT_LENGTH, TaskShare.BATCH.of(self._task.memory) // (4 * entry_bytes))
-        while self._cursor.item(0) < self._cursor.item(1):
+        self._is_full[0] = True
+        while self._is_full.item():
             self._task.checkpoint()
             for output in self._outputs:
                 output.make_room(max(length, self._program.length))
@@ -196,11 +192,13 @@ class TileRunner(Generic[Receiver]):
         """Run the compiled steps on all of a scan, and yield ``(receiver, block)`` whenever an output is full.
 
         Compressed entries are unpacked straight into the steps' small buffers if those are long enough. With a
-        `divisor`, they may be taken in the order of `Packed.by_remainder`. The outputs are then sorted by key again, so
+        `divisor`, they may be taken in the order of `by_remainder`. The outputs are then sorted by key again, so
         they must have only a few entries for each frame and each quotient.
         """
         for entries in scan.read_packed(self._task) if self._program.length == FRAME else scan.read(self._task):
-            if divisor and isinstance(entries, Packed) and (moved := entries.by_remainder(divisor, scan.schema)):
+            if divisor and isinstance(entries, PackedFiles):
+                continue  # Only blocks that are in memory together can be reordered, and those follow.
+            if divisor and isinstance(entries, PackedChunks) and (moved := entries.by_remainder(divisor, scan.schema)):
                 yield from self.finish()
                 yield from self._sorted([*self.run(moved), *self.finish()])
                 del moved

@@ -141,18 +141,22 @@ def _as_element(typing_context: Any, pointer: Any, value: Any) -> Any:
     return pointer.dtype(pointer, value), generate
 
 
-def _call_loop(typing_context: Any, address: Any, arguments: Any) -> Any:
-    """Call the C function at `address`, which returns nothing, with a tuple of pointers and integers as its
-    arguments.
+def _caller(has_result: bool) -> Any:
+    """Make an intrinsic that calls the C function at an address, with a tuple of pointers and integers as arguments.
+
+    With `has_result`, it returns the function's result as an int64.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        values = cgutils.unpack_tuple(builder, given[1])
-        kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
-        builder.call(builder.inttoptr(given[0], kind.as_pointer()), values)
-        return context.get_dummy_value()
+    def call(typing_context: Any, address: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+            values = cgutils.unpack_tuple(builder, given[1])
+            kind = ir.FunctionType(given[0].type if has_result else ir.VoidType(), [value.type for value in values])
+            result = builder.call(builder.inttoptr(given[0], kind.as_pointer()), values)
+            return result if has_result else context.get_dummy_value()
 
-    return numba.void(numba.int64, arguments), generate
+        return (numba.int64 if has_result else numba.void)(numba.int64, arguments), generate
+
+    return intrinsic(call)
 
 
 def _call_step(typing_context: Any, step: Any) -> Any:
@@ -187,7 +191,8 @@ def _copy_memory(typing_context: Any, source: Any, target: Any, count: Any) -> A
 after: Any = intrinsic(_after)
 aligned: Any = intrinsic(_aligned)
 as_element: Any = intrinsic(_as_element)
-call_loop: Any = intrinsic(_call_loop)
+call_function: Any = _caller(True)
+call_loop: Any = _caller(False)
 call_step: Any = intrinsic(_call_step)
 copy_memory: Any = intrinsic(_copy_memory)
 element_bytes: Any = intrinsic(_element_bytes)

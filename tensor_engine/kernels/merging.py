@@ -1,4 +1,4 @@
-"""Compiled loops that merge sorted runs of one-word keys with values, and unpack the runs a frame at a time.
+"""Compiled loops that merge sorted runs of one-word keys, and unpack the runs a frame at a time.
 
 Each run has an item of `heads`, below which it has no key left, and a row of `runs`. The row has the start and the stop
 of the entries that are at hand, the addresses of their keys and of their values, the address of a cursor with which the
@@ -114,7 +114,8 @@ def merge_keys(
 
     A key that several runs have is written once. All of its values are appended at `ties`, in the order of the
     runs, and its position in the output to `tied_places`. ``state[2]`` counts those. When it reaches `tied_room`, the
-    loop stops with `run_count` in ``state[1]``. If `tied_room` is 0, equal keys are all written.
+    loop stops with `run_count` in ``state[1]``. If `tied_room` is 0, equal keys are all written. If `words`
+    is 0, there are no values and nothing is counted, but the three arrays for them still need one element each.
 
     The rest of `state` has the next and the last row of the sorted range, the range's first key, the key after its end,
     and how many entries a run may add to a range.
@@ -131,7 +132,7 @@ def merge_keys(
                 while at < count and work[at] ^ word < same:
                     _copy_value(gathered, int64(work[at] & _ROW_MASK), tied_values, tied, words)
                     tied_places[tied] = done
-                    tied, at = tied + 1, at + 1
+                    tied, at = tied + (words > 0), at + 1
                 at -= 1
             done, at = done + 1, at + 1
         state[0], state[1], state[2], state[3] = done, run_count, tied, at

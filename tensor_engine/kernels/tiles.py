@@ -5,14 +5,16 @@ A step's first argument points to the number of entries in its tile. `model/tile
 
 from typing import Any
 
-from numpy import int64, uint64
+from llvmlite import ir
+from numpy import int64, uint32, uint64
 
-from tensor_engine.kernels import FRAME, MAX_LOOP_ARGUMENTS
+from tensor_engine.kernels import FRAME, MAX_LOOP_ARGUMENTS, slots
 from tensor_engine.kernels.loops import Loop, Pointer, after, call_loop, call_step, copy_memory, element_bytes, retyped
 from tensor_engine.kernels.unpacking import count_below, number_at
-from tensor_engine.kernels.vectors import INT64, Memory, vector_code
+from tensor_engine.kernels.vectors import INT64, Memory, fixed, vector_code
 
 _LANES = 16
+_ONE, _TWO = fixed(1), fixed(2)
 _WHOLE = 2.0**52  # From here on, a float64 has no fraction.
 _WHOLE_BITS = 0x433 << 52
 
@@ -45,38 +47,49 @@ def copy_next(count: Pointer, cursor: Pointer, length: int, arrays: Pointer, arr
     cursor[0] += count[0]
 
 
+@vector_code
+def _narrow(size: int, numbers: Memory, out: Memory) -> None:
+    out.store(numbers.load(64).resized(ir.IntType(8 * size)))
+
+
 @Loop
 def unpack_next(count: Pointer, cursor: Pointer, spare: Pointer) -> None:
     """Decompress the next frame of bit-packed keys and values into small buffers, and set `count` to its length.
 
-    The count becomes 0 at the end, and -1 if a frame is damaged. `cursor` begins with the number of entries that are
-    done, which is advanced, their total, the length of a block, and the least and the greatest key that is wanted. Then
-    come pairs, with one number for the keys and one for the values. They are the addresses from which the chunks'
-    starts count, of the tables of chunks, of an `unpack_frame` and of the buffers, and the bytes of a number. Last
-    comes room for the two spans of words that are left of the chunks.
+    The count becomes 0 at the end, and -1 if a frame is damaged. `slots.py` describes the cursor, which is advanced.
     """
-    low, last, keys, size = uint64(cursor[3]), uint64(cursor[4]), retyped(cursor[11], uint64), cursor[13]
+    low, last, block = uint64(cursor[slots.LOW]), uint64(cursor[slots.LAST]), cursor[slots.BLOCK]
+    keys, values = retyped(cursor[slots.FRAMES], uint64), cursor[slots.FRAMES + 1]
+    size, value_size = cursor[slots.SIZES], cursor[slots.SIZES + 1]
     count[0] = 0
-    while count[0] == 0 and cursor[0] < cursor[1]:
-        block, done = cursor[0] // cursor[2], cursor[0] % cursor[2]
-        count[0] = stop = min(FRAME, cursor[2] - done, cursor[1] - cursor[0])
-        cursor[0] += stop
-        for array in range(2):
-            own, span = after(cursor, 5 + array), after(cursor, 15 + 2 * array)
+    while count[0] == 0:
+        if cursor[slots.DONE] == cursor[slots.TOTAL] and cursor[slots.RECORD]:
+            call_loop(retyped(cursor[slots.RECORD], cursor)[slots.READ_CHUNKS], (cursor,))
+        if cursor[slots.DONE] == cursor[slots.TOTAL]:
+            return
+        number, done = cursor[slots.DONE] // block, cursor[slots.DONE] % block
+        count[0] = stop = min(FRAME, block - done, cursor[slots.TOTAL] - cursor[slots.DONE])
+        cursor[slots.DONE] += stop
+        for array in range(1 + (value_size > 0)):
+            own, span = after(cursor, array), after(cursor, slots.SPANS + 2 * array)
             if done == 0:
-                copy_memory(own[2] + 24 * block, span, 16)
+                copy_memory(own[slots.TABLES] + 24 * number, span, 16)
                 span[0], span[1] = span[0] >> 3, (span[0] + span[1]) >> 3
-            call_loop(own[4], (count, own[0], span, own[6], spare))
+            call_loop(own[slots.UNPACKERS], (count, own[slots.BASES], span, own[slots.FRAMES], spare))
             if span[0] < 0:
                 count[0] = -1
                 return
+        if value_size == 1 or value_size == 2:  # Such values are packed as int32.
+            for i in range(0, stop, 64):
+                wide, narrow = retyped(values + 4 * i, uint32), retyped(values + value_size * i, uint32)
+                _narrow((_ONE, wide, narrow)) if value_size == 1 else _narrow((_TWO, wide, narrow))
         if number_at(keys, stop - 1, size) > last:
             count[0] = stop = count_below(keys, stop, size, last + uint64(1))
         if number_at(keys, 0, size) < low:
             start = count_below(keys, stop, size, low)
             count[0] = stop - start
             for array in range(2):
-                buffer, width = cursor[11 + array], cursor[13 + array]
+                buffer, width = cursor[slots.FRAMES + array], cursor[slots.SIZES + array]
                 copy_memory(buffer + start * width, buffer, count[0] * width)
 
 

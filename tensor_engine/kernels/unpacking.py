@@ -75,8 +75,8 @@ def unpack_frame(count: Pointer, words: Pointer, span: Pointer, out: Pointer, sp
     """Decompress one frame, which is a bit-packed group of ``count[0]`` numbers, from `words` into `out`.
 
     The frame starts at the word ``span[0]``, which is moved past it, and must end by ``span[1]``. If it is damaged, the
-    start becomes -1 and the count 0. `out` is room for a whole frame of uint32 or uint64, and `spare` for two of
-    uint64.
+    start becomes -1 and the count 0. `out` is of uint32 or uint64. It needs room for 128 numbers more than the
+    count, or for a whole frame. `spare` is room for two frames of uint64.
     """
     length, at, stop, size = count[0], span[0] + HEADER, span[1], 8 * element_bytes(out)
     count[0], span[0] = 0, -1
@@ -108,15 +108,15 @@ def unpack_frame(count: Pointer, words: Pointer, span: Pointer, out: Pointer, sp
         highs = after(lows, lanes * (offset + width > size))
         _digits((lows, highs, offset, _mask(width), shift, base, after(out, row * lanes)))
 
-    # An exception has the bits of a digit that did not fit. One load reads it, unless it is long or near the end.
+    # An exception has the bits of a digit that did not fit. One load reads it, in all but rare cases.
     high_mask, scale = _mask(more), uint64(width + shift & 63)
-    quick_end = min(end, (stop << 6) - 63) if _POSITION + more <= 57 else 0
+    quick_end = min(end, (stop << 6) - 63) if _POSITION + more <= 57 and length == FRAME else 0
     while bit < quick_end:
         both = word_at(words, bit >> 3) >> uint64(bit & 7)
         out[int64(both) & FRAME - 1] += (both >> uint64(_POSITION) & high_mask) << scale
         bit += _POSITION + more
     while bit < end:
-        out[int64(_bits(words, bit, _POSITION))] += _bits(words, bit + _POSITION, more) << scale
+        out[min(int64(_bits(words, bit, _POSITION)), length - 1)] += _bits(words, bit + _POSITION, more) << scale
         bit += _POSITION + more
 
     if mode == STEPS and size == 32:

@@ -116,6 +116,10 @@ class Storage(ABC):
     def delete(self, name: str) -> None:
         """Remove a file if it is there."""
 
+    def local_path(self, name: str) -> str | None:
+        """Return the path at which compiled code may read a file by itself, or None if it is not a local file."""
+        return None
+
     def size(self, name: str) -> int | None:
         """Return the number of bytes in a file, or None if the storage does not know."""
         return None

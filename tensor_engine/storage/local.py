@@ -137,6 +137,9 @@ class LocalStorage(Storage):
     def describe(self, name: str = "") -> str:
         return f"{self.root}/{name}" if name else self.root
 
+    def local_path(self, name: str) -> str | None:
+        return self.describe(name)
+
     def _open(self, name: str) -> int:
         try:
             return os.open(self.describe(name), os.O_RDONLY)

@@ -1,9 +1,16 @@
 """Block lists, and the versions of stored tensors. docs/format.md describes what is written."""
 
 from tensor_engine.store.blocks.align import Interleaved, aligned, concatenated_ranges, rounds
-from tensor_engine.store.blocks.codec import unpacked_type
 from tensor_engine.store.blocks.lists import BlockList
-from tensor_engine.store.blocks.packed import Packed, new_cursor, unpack_into
+from tensor_engine.store.blocks.packed import (
+    Packed,
+    PackedChunks,
+    PackedFiles,
+    can_stay_packed,
+    new_cursor,
+    new_frame,
+    unpack_into,
+)
 from tensor_engine.store.blocks.parts import MemoryPart, Part, StoredPart
 from tensor_engine.store.blocks.scan import Blocks, Mapped, Scan, ScanReader, Transform, Wrapper, cut, key_ranges
 from tensor_engine.store.blocks.survey import surveyed

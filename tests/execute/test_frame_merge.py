@@ -29,7 +29,7 @@ def sorted_runs(block, count):
 @settings(max_examples=120)
 @given(
     st.sampled_from(GROUPS),
-    st.sampled_from(["?", "i2", "f4", "i8", "c8", "c16"]),
+    st.sampled_from(["?", "i2", "f2", "f4", "i8", "c8", "c16"]),
     st.integers(2, 7),
     st.sampled_from([None, None, Lifetime.JOB]),
     st.sampled_from([700, 4096, 5000]),
@@ -110,6 +110,28 @@ def test_runs_are_merged_by_key(engine, kind, field, count, lifetime, block_leng
             found = concatenate([schema.empty(), *scan.read(task)])
             np.testing.assert_array_equal(found.keys, wanted.keys, strict=True)
             np.testing.assert_array_equal(found.values, wanted.values, strict=True)
+
+
+@settings(max_examples=60)
+@given(
+    st.sampled_from(list(KEYS)),
+    st.sampled_from([2, 7, 40]),
+    st.sampled_from([100, 4096, 5000]),
+    st.sampled_from([0, 2**22]),
+    st.sampled_from([2**16, 2**24]),
+    st.integers(0, 99),
+)
+def test_keys_without_values_are_merged(engine, kind, count, block_length, room, memory, seed):
+    random = np.random.default_rng(seed)
+    keys = [np.unique(KEYS[kind](random, 50_000 // count, run)) for run in range(count)]
+    schema, expected = Schema((Field(keys[0].dtype),)), Block(np.unique(np.concatenate(keys)))
+    low, high = np.sort(random.choice(expected.keys, 2)).tolist()
+    with Job(engine) as job:
+        runs = written(task := job.local_task(), schema, map(Block, keys), None, block_length, room)
+        merged, task = MergedByKeys(schema, runs, 0, None), replace(task, memory=memory)
+        for scan, wanted in (merged, expected), (merged.narrow(low, high), expected.between(low, high)):
+            found = concatenate([schema.empty(), *scan.read(task)])
+            np.testing.assert_array_equal(found.keys, wanted.keys, strict=True)
 
 
 def test_the_last_key_of_a_word_is_left_to_the_general_merge(engine):

@@ -19,6 +19,7 @@ from tensor_engine.runtime.budget import Lifetime
 from tensor_engine.runtime.job import Job
 from tensor_engine.runtime.partition import Partition
 from tensor_engine.runtime.schedulers import Threads
+from tensor_engine.storage import LocalStorage
 from tensor_engine.store import StoredPart, writing
 from tensor_engine.store.blocks import codec
 from tensor_engine.store.blocks.writer import deliver
@@ -163,15 +164,24 @@ def test_values_beyond_their_declared_type_never_wrap():
         aggregator.lift(Block(np.zeros(4, "u4"), np.full(4, 2**62)))
 
 
-def test_cutting_the_merge_reads_no_block(scratch, monkeypatch):
+@pytest.fixture
+def chunks_read(monkeypatch):
+    """Collect the chunks of each read from a part. Compiled code is kept from reading any by itself."""
+    check, found = codec.Chunks.check, []
+    monkeypatch.setattr(LocalStorage, "local_path", lambda *_: None)
+    monkeypatch.setattr(codec.Chunks, "check", lambda chunks: found.append(chunks._replace(data=None)) or check(chunks))
+    return found
+
+
+def test_cutting_the_merge_reads_no_block(scratch, chunks_read):
     """Each block is read for the merge, and one of each run is read again where a partition ends."""
-    decode, decoded = codec.decode, []
-    monkeypatch.setattr(
-        codec, "decode", lambda chunks, *rest: decoded.append(chunks.places[:, 1].sum()) or decode(chunks, *rest)
-    )
     with te.Engine(memory="16MiB", scratch=scratch, workers=2) as engine:
         counts = sort(engine, SHAPES[1], random_points(0, SHAPES[1], 10**6))[2]
-    assert counts["bytes_spilled"] <= sum(decoded) < 1.8 * counts["bytes_spilled"]
+    assert (
+        counts["bytes_spilled"]
+        <= sum(chunks.places[:, 1].sum() for chunks in chunks_read)
+        < 1.8 * counts["bytes_spilled"]
+    )
 
 
 @pytest.mark.parametrize(("runs", "passes"), [(10, 1), (140, 1), (200, 2), (600, 2)])
@@ -211,12 +221,10 @@ def test_where_requests_are_slow_two_passes_read_many_blocks_at_once(scratch, mo
     assert stream.stats.merge_passes == 2 and 0 < len(requests) < 2 * len(points) / 128 / 10
 
 
-def test_tasks_that_store_a_wide_merge_read_little_in_vain(scratch, monkeypatch):
+def test_tasks_that_store_a_wide_merge_read_little_in_vain(scratch, monkeypatch, chunks_read):
     """A part is far shorter here than the blocks of all runs together."""
     monkeypatch.setattr(writing, "_PART_ENTRIES", (2**12, 2**12))
-    decode, decoded = codec.decode, []
-    monkeypatch.setattr(codec, "decode", lambda *given: decoded.append(given[0].length * given[2]) or decode(*given))
     points = random_points(0, SHAPES[1], 10**6)
     with te.Engine(memory="16MiB", scratch=scratch, workers=2) as engine:
         t = te.from_coords(points, 1.0, SHAPES[1], store=scratch.parent / "wide.tensor", engine=engine)
-        assert t.nnz <= sum(decoded) < 1.3 * len(points)
+        assert t.nnz <= sum(chunks.length for chunks in chunks_read) // 2 < 1.3 * len(points)

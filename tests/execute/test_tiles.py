@@ -102,7 +102,7 @@ def test_a_scan_unpacks_stored_blocks_in_its_program(stores, scratch, monkeypatc
         t = te.open(stores[0] / dtype, engine=engine)
         found = JOBS[job](t)
         found = found.todense() if isinstance(found, te.SparseTensor) else found
-        assert Packed in fed
+        assert any(issubclass(each, Packed) for each in fed)
         np.testing.assert_allclose(found, JOBS[job](stores[1][dtype]), rtol=2e-5 if dtype == "f4" else 1e-6)
         monkeypatch.setattr(TileRunner, "traced", lambda *arguments: None)
         general = JOBS[job](t)

@@ -1,6 +1,6 @@
 """Merges of sorted runs that one compiled loop unpacks and merges, a frame at a time.
 
-They take keys of one word with one column of values. `Merged` takes any entries.
+They take keys of one word with up to one column of values. `Merged` takes any entries.
 """
 
 from abc import abstractmethod
@@ -12,14 +12,23 @@ from typing import TypeAlias
 import numpy as np
 
 from tensor_engine.kernels import FRAME, PIECE_BITS, RUN_ROW, LazyModule, address_of
-from tensor_engine.model import Array, Block, Combine, Schema, combined, drop_repeats, fits_a_tile, for_loop, raw_rows
+from tensor_engine.model import Array, Block, Combine, Field, Schema, combined, drop_repeats, for_loop, raw_rows
 from tensor_engine.runtime import Task
-from tensor_engine.store import BlockList, Interleaved, Packed, Scan, new_cursor, unpack_into
+from tensor_engine.store import (
+    BlockList,
+    Interleaved,
+    Packed,
+    Scan,
+    can_stay_packed,
+    new_cursor,
+    new_frame,
+    unpack_into,
+)
 
 _STRETCH = 2  # Each run must have this many entries in a group, on average. Otherwise sorting them is faster.
-_MIN_FRAMES = 4  # A run is unpacked by frames only if its share of memory has room for this many.
 _MIN_ENTRIES = 2**17  # For fewer entries, `MergedByKeys` saves a millisecond, and a job would wait for it to compile.
 _MAX_RUNS = 2**10  # `MergedByKeys` visits every run for each frame, even those that have not begun.
+_LONG_BLOCK = 2**16  # NumPy sorts keys without values faster, which pays for Python's steps from this block length on.
 _TIES = 2**16  # This many entries with equal keys are combined at once.
 
 _kernels = LazyModule("tensor_engine.kernels.merging")
@@ -44,7 +53,10 @@ def has_long_stretches(schema: Schema, runs: Sequence[BlockList], group: int) ->
 
 def suits_key_merge(schema: Schema, runs: Sequence[BlockList]) -> bool:
     """Return whether `MergedByKeys` can merge these runs, and is faster than `Merged`."""
-    if not _has_one_value(schema) or len(runs) > _MAX_RUNS or sum(run.count for run in runs) < _MIN_ENTRIES:
+    if len(runs) > _MAX_RUNS or sum(run.count for run in runs) < _MIN_ENTRIES:
+        return False
+    has_short_blocks = min(run.free_grain or _LONG_BLOCK for run in runs) < _LONG_BLOCK
+    if not (_has_one_value(schema) or (schema.words == 1 and not schema.columns and has_short_blocks)):
         return False
     return max(run.last for run in runs) < 2**64 - 1  # The loop needs the number after each key.
 
@@ -53,10 +65,8 @@ class _Run:
     """Feeds one sorted run to a compiled merge, which sees it through a `row` of numbers."""
 
     def __init__(self, task: Task, scan: BlockList, row: Array) -> None:
-        self._schema, self._row, values = scan.schema, row, scan.schema.columns[0]
-        is_unpackable = not values.shape and values.nbytes >= 4 and fits_a_tile(values.dtype)
-        has_room = max(scan.memory, scan.room // 2) >= _MIN_FRAMES * FRAME * scan.schema.entry_bytes
-        self._inputs = scan.read_packed(task) if is_unpackable and has_room else scan.read(task)
+        self._schema, self._row, self._block_length = scan.schema, row, scan.free_grain
+        self._inputs = scan.read_packed(task) if can_stay_packed(scan.schema) else scan.read(task)
         self._cursor = new_cursor()
         row[4] = address_of(self._cursor)
         # The compiled code has the addresses of these two.
@@ -74,14 +84,14 @@ class _Run:
             return False
         if isinstance(entries, Packed):
             if self._frame is None:
-                self._frame = self._schema.empty(FRAME)
-                unpack_into(self._cursor, *self._frame.arrays)
+                self._frame = new_frame(self._schema, self._block_length)
+                unpack_into(self._cursor, self._frame)
             entries.load(self._cursor)
-            self._row[:4] = 0, 0, *map(address_of, self._frame.arrays)
+            self._row[:4] = 0, 0, address_of(self._frame.keys), address_of(self._frame.arrays[-1])
         else:
             fields = zip(entries.arrays, self._schema.fields, strict=True)
             entries = Block(*[for_loop(array.astype(field.dtype, copy=False)) for array, field in fields])
-            self._row[:4] = 0, len(entries), *map(address_of, entries.arrays)
+            self._row[:4] = 0, len(entries), address_of(entries.keys), address_of(entries.arrays[-1])
         self._entries = entries
         return True
 
@@ -109,6 +119,15 @@ class _MergedFrames(Interleaved):
         state, spare = np.zeros(8, np.int64), np.empty(2 * FRAME, np.uint64)
         filler = self._filler(task, (heads, rows, left, _tiles.unpack_next.address(state, state, spare), spare), state)
         length = min(task.long_batch(4 * self.schema.entry_bytes), self.count)  # Two batches take half of the room.
+
+        def advance(run: int) -> None:
+            nonlocal left
+            if not runs[run].advance():
+                heads[run], left = 2**64 - 1, left - 1
+
+        if self._depth == len(runs):  # All have room at once, so the loop need not stop to ask for each.
+            for run in range(len(runs)):
+                advance(run)
         while left:
             merged, state[0] = self.schema.empty(length), 0
             fill = filler(merged)
@@ -119,8 +138,8 @@ class _MergedFrames(Interleaved):
                 assert run >= 0, "The keys of a group came out of order."
                 if count == length:
                     break
-                if run < len(runs) and not runs[run].advance():
-                    heads[run], left = 2**64 - 1, left - 1
+                if run < len(runs):
+                    advance(run)
             if count:
                 yield merged[:count] if count < length else merged
             del merged, fill
@@ -149,7 +168,8 @@ class MergedByGroups(_MergedFrames):
 class MergedByKeys(_MergedFrames):
     """A scan that merges sorted `runs` by sorting the few entries of one range of keys at a time.
 
-    Entries with equal keys are combined by `combine`, in the order of the runs. Keys must be distinct within a run.
+    Entries with equal keys are combined by `combine`, in the order of the runs. Without values, a key
+    is kept once. Keys must be distinct within a run.
     """
 
     def __init__(self, schema: Schema, runs: Sequence[BlockList], depth: int, combine: Combine | None) -> None:
@@ -157,10 +177,11 @@ class MergedByKeys(_MergedFrames):
         self._combine = combine
 
     def _filler(self, task: Task, inputs: tuple[Array | int, ...], state: Array) -> _Filler:
-        field, runs = self.schema.columns[0], len(self._scans)
+        field, runs = (*self.schema.columns, Field(np.dtype(np.uint64)))[0], len(self._scans)
         # The work arrays and the ties each take up to a quarter of the room for a batch.
         piece = state[7] = max(runs, min(2**PIECE_BITS, task.batch(4 * (field.nbytes + 18))))
         tied_room = min(_TIES, task.batch(4 * (3 * field.nbytes + 40))) if self._combine else 0
+        tied_room = tied_room if self.schema.columns else 1
         tied, places = field.empty(tied_room + runs), np.empty(tied_room + runs, np.int64)
         gathered = raw_rows(field.empty(piece))[0]
         work = np.empty(piece + _radix.room_to_sort(piece), np.uint64)
@@ -174,7 +195,8 @@ class MergedByKeys(_MergedFrames):
                 merged.values[drop_repeats(some.view(np.uint64)).view(np.int64)] = values
 
         def filler(merged: Block) -> Callable[[], None]:
-            output = merged.keys, address_of(merged.values), len(gathered) // piece, len(merged)
+            values = (address_of(merged.values), len(gathered) // piece) if merged.columns else (address_of(tied), 0)
+            output = merged.keys, *values, len(merged)
             return partial(fill, merged, _kernels.merge_keys.bound(*inputs, *output, state, *rooms))
 
         return filler

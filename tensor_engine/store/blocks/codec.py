@@ -108,11 +108,6 @@ class Chunks(NamedTuple):
         return are_frames
 
 
-def unpacked_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Return the type in which real values of `dtype` are bit-packed, which is int32 for those under four bytes."""
-    return row_format(dtype, (), False).wide
-
-
 @lru_cache(2)
 def frame_unpacker(size: int) -> int:
     """Return the address of the compiled function that decodes one bit-packed group of numbers of `size` bytes."""
@@ -165,7 +160,7 @@ def look_in(chunk: bytes, length: int, dtype: np.dtype[Any], wanted: int, is_key
     Otherwise `wanted` is a position. The chunk is decoded only up to that place. Return None if the bytes are not
     validly bit-packed, in which case the caller has to use `decode`.
     """
-    wide, room = unpacked_type(dtype), np.empty(3 * FRAME + 4, np.uint64)
+    wide, room = row_format(dtype, (), False).wide, np.empty(3 * FRAME + 4, np.uint64)
     words, size = np.frombuffer(chunk, np.uint64, len(chunk) // 8), wide.itemsize
     _unpacking.unpack_one(frame_unpacker(size), words, len(words), length, size, wanted, is_keys, room)
     position = room.view(np.int64).item(0)

@@ -1,69 +1,142 @@
 """Entries that stay bit-packed until compiled code unpacks them, one frame at a time.
 
-That code is the loop `unpack_next`. It keeps its place in a *cursor*, which is a short array that the loop describes.
+That code is the loop `unpack_next`. It keeps its place in a *cursor*, which `kernels/slots.py` describes.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+import ctypes
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
-from tensor_engine.kernels import FRAME, LazyModule, address_of
-from tensor_engine.model import Array, Schema
-from tensor_engine.store.blocks.codec import Chunks, frame_unpacker
+from tensor_engine.kernels import FRAME, LazyModule, address_of, slots
+from tensor_engine.model import Array, Block, Schema
+from tensor_engine.store.blocks.codec import Chunks, frame_unpacker, is_zarr_type
 
+_checksums = LazyModule("tensor_engine.kernels.checksums")
+_reading = LazyModule("tensor_engine.kernels.reading")
 _unpacking = LazyModule("tensor_engine.kernels.unpacking")
+
+
+def can_stay_packed(schema: Schema) -> bool:
+    """Return whether `unpack_next` takes such entries. They need a key of one word, and one real value or none."""
+    are_real = all(not each.shape and is_zarr_type(each.dtype) and each.dtype.kind != "c" for each in schema.columns)
+    return schema.words == 1 and len(schema.columns) <= 1 and are_real
 
 
 def new_cursor() -> Array:
     """Return a cursor that has no entries left."""
-    return np.zeros(19, np.int64)
+    return np.zeros(slots.CURSOR_LENGTH, np.int64)
 
 
-def unpack_into(cursor: Array, keys: Array, values: Array) -> None:
-    """Tell a cursor the buffers that get each frame. They must have the stored types, and outlive the cursor's use."""
-    sizes = keys.itemsize, values.itemsize
-    cursor[9:15] = *map(frame_unpacker, sizes), address_of(keys), address_of(values), *sizes
+def new_frame(schema: Schema, block_length: int) -> Block:
+    """Return buffers for `unpack_into`, which can take each frame of blocks of up to `block_length` entries."""
+    length = min(FRAME, block_length + 128)
+    return Block(*(np.empty(length * max(1, 4 // field.nbytes), field.dtype) for field in schema.fields))
 
 
-class Packed(NamedTuple):
-    """The keys and values of consecutive stored blocks, with their checksums verified but not yet decoded."""
+def unpack_into(cursor: Array, frame: Block) -> None:
+    """Tell a cursor the buffers that get each frame. They must outlive its use, and have four bytes for each number."""
+    for number, array in enumerate(frame.arrays):
+        cursor[slots.UNPACKERS + number] = frame_unpacker(max(4, array.itemsize))
+        cursor[slots.FRAMES + number], cursor[slots.SIZES + number] = address_of(array), array.itemsize
 
-    keys: Chunks
-    values: Chunks
+
+@dataclass
+class Packed(ABC):
+    """The keys and values of consecutive stored blocks, which have not been decoded."""
+
     #: This function makes the error to raise if a frame turns out to be damaged.
     damage: Callable[[], Exception]
     #: Only the entries with ``low <= key < high`` count. The blocks must be sorted unless that is all of them.
-    low: int = 0
-    high: int | None = None
+    low: int
+    high: int | None
 
-    def between(self, low: int, high: int | None) -> "Packed":
-        """Return the same blocks, of which only the entries with ``low <= key < high`` will be unpacked."""
-        return Packed(self.keys, self.values, self.damage, low, high)
-
+    @abstractmethod
     def load(self, cursor: Array) -> None:
         """Put a cursor at the start of these entries, which must outlive its use."""
-        keys, values, _, low, high = self
-        last = 2**64 - 1 if high is None else min(high, 2**64) - 1
-        addresses = keys.base, values.base, address_of(keys.places), address_of(values.places)
-        cursor.view(np.uint64)[:9] = 0, keys.length, keys.block_length, low, last, *addresses
 
-    def by_remainder(self, divisor: int, schema: Schema) -> "Packed | None":
+    def _set(self, cursor: Array, total: int, block_length: int, *addresses: int) -> None:
+        last = 2**64 - 1 if self.high is None else min(self.high, 2**64) - 1
+        cursor.view(np.uint64)[: slots.UNPACKERS] = 0, total, block_length, self.low, last, *addresses
+
+
+@cache
+def _functions() -> list[int]:
+    """Return the numbers with which every record begins."""
+    library, words = ctypes.CDLL(None), np.empty(0, np.int64)
+    loops = _reading.read_chunks.address(words), _checksums.confirm.address(0, 0, words, 0, words)
+    functions = (getattr(library, name, None) for name in ("open", "pread", "close", "posix_fadvise"))
+    addresses = [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions]
+    return [*loops, *addresses, os.O_RDONLY | os.O_CLOEXEC, getattr(os, "POSIX_FADV_WILLNEED", 0)]
+
+
+@dataclass
+class PackedFiles(Packed):
+    """The blocks of a part in local files, which compiled code reads into `buffer` and checks as it needs them.
+
+    It stops early at anything unusual, and `resume_at` then tells where.
+    """
+
+    #: These are the paths of the files with the keys, the values and the index.
+    paths: Sequence[str]
+    #: These are the index's start in its file, its size and its checksum.
+    index: tuple[int, int, int]
+    count: int
+    block_length: int
+    buffer: Array
+
+    def __post_init__(self) -> None:
+        self._record = np.empty(slots.RECORD_LENGTH, np.int64)
+        self._record[slots.NEXT : slots.CONFIRMED] = -1, 0, 0, 0
+
+    def load(self, cursor: Array) -> None:
+        self._names = {path: np.frombuffer(os.fsencode(path) + b"\0", np.uint8) for path in set(self.paths)}
+        self._rows = np.empty(self.index[1], np.uint8)
+        buffer, record = address_of(self.buffer), address_of(self._record)
+        paths = [address_of(self._names[path]) for path in self.paths]
+        facts = self.index[0], self.index[2], address_of(self._rows), self.count, buffer, len(self.buffer)
+        self._record[: slots.NEXT] = *_functions(), *paths, *facts
+        self._set(cursor, 0, self.block_length, buffer, buffer, record + 8 * slots.CHUNKS, 0, record)
+
+    @property
+    def resume_at(self) -> int | None:
+        """The number of the block from which on nothing has been read, or None if all wanted blocks have been."""
+        number = self._record.item(slots.NEXT)
+        return None if number == self._record.item(slots.STOP) else max(0, number)
+
+
+@dataclass
+class PackedChunks(Packed):
+    """Blocks that have been read, and whose checksums have been verified."""
+
+    #: These are the chunks of the keys, and those of the values if there are any.
+    arrays: Sequence[Chunks]
+
+    def load(self, cursor: Array) -> None:
+        keys, values = self.arrays[0], self.arrays[-1]
+        tables = address_of(keys.places), address_of(values.places)
+        self._set(cursor, keys.length, keys.block_length, keys.base, values.base, *tables, 0)
+
+    def by_remainder(self, divisor: int, schema: Schema) -> "PackedChunks | None":
         """Return the same entries with their frames in the order of ``key % divisor``, each taken at its first key.
 
         If `divisor` is the width of a matrix, the frames of different rows come together where they cover the same
         columns. Return None if there are more such rows than frames, or if blocks end in short frames.
         """
-        if self.keys.block_length % FRAME or (count := self.keys.length // FRAME) < 2:
+        if self.arrays[0].block_length % FRAME or (count := self.arrays[0].length // FRAME) < 2:
             return None
-        keys = _frames(self.keys)
+        keys = _frames(self.arrays[0])
         starts = keys.places[:count, 2].astype(schema.fields[0].dtype)  # A short frame has to stay last.
         if (starts[-1:] - starts[:1]).item() > count * divisor:
             return None
-        values, order = _frames(self.values), np.argsort(starts % np.uint64(divisor), kind="stable")
+        values, order = _frames(self.arrays[1]), np.argsort(starts % np.uint64(divisor), kind="stable")
         for places in keys.places, values.places:
             places[:count] = places[order]
-        return self._replace(keys=keys, values=values)
+        return replace(self, arrays=(keys, values))
 
 
 def _frames(chunks: Chunks) -> Chunks:

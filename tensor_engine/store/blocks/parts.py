@@ -16,7 +16,7 @@ from tensor_engine.storage import Storage, checksum
 from tensor_engine.store.blocks import codec, layout
 from tensor_engine.store.blocks.codec import Chunks, DamagedChunk
 from tensor_engine.store.blocks.layout import PartLayout
-from tensor_engine.store.blocks.packed import Packed
+from tensor_engine.store.blocks.packed import Packed, PackedChunks, PackedFiles
 
 # This much is decoded at once. Less would spend its time in Python, and more would not fit in the cache.
 _DECODED_BYTES = 2**21
@@ -47,7 +47,9 @@ class Part(ABC):
         """Yield the entries with ``low <= key < high`` in blocks, which come undecoded, as `Packed`, where possible.
 
         Reading may use `room` bytes of memory, and `ahead` more for one read from storage at a time. Stored bytes may
-        be read into `buffer`. Each entry must have a key of at most 64 bits and one real value.
+        be read into `buffer`. The entries must be of a kind that `can_stay_packed`.
+
+        The caller may pass over a `PackedFiles` without loading it. Its entries then follow in the other forms.
         """
         return self.read(low, high, room, ahead)
 
@@ -251,7 +253,8 @@ class StoredPart(Part):
             following = next(requests, None) if early else None
             (fetched, are_frames), count = self._wait_for_chunks(places, request), request.stop - request.first
             if buffer is not None and are_frames:
-                yield Packed(fetched.pop(0), fetched.pop(), partial(self._undecodable, "", request.first))
+                yield PackedChunks(partial(self._undecodable, "", request.first), 0, None, fetched)
+                fetched.clear()
                 following = following or next(requests, None)
                 continue
             for start in range(0, count, step):
@@ -327,10 +330,26 @@ class StoredPart(Part):
             inside = (not low or low <= block.first) and (high is None or block.last < high)
             yield block if inside else block.between(low, high)
 
+    def _packed_files(self, path: str, low: int, high: int | None, buffer: Array) -> PackedFiles:
+        files = self.layout.chunk_files
+        paths = path + files[0], path + files[len(files) - 1], path + self.layout.index_file
+        index = self.index_start, 8 * self.layout.index_width * -(-self.count // self.block_length), self.checksum
+        damage = partial(self._damage, "", "damaged: it cannot be decoded")
+        return PackedFiles(damage, low, high, paths, index, self.count, self.block_length, buffer)
+
     def read_packed(self, low: int, high: int | None, room: int, ahead: int, buffer: Array) -> Iterator[Block | Packed]:
+        start: int | None = 0
+        if self.count > self.block_length and self.layout.format != 1 and (path := self.storage.local_path(self.name)):
+            yield (files := self._packed_files(path, low, high, buffer))
+            start = files.resume_at
+        if start is None:
+            return
         firsts, lasts, places = self._index()
-        for entries in self._read_blocks(_blocks_between(firsts, lasts, low, high), places, room, ahead, buffer):
-            if low or high is not None:
+        numbers = _blocks_between(firsts, lasts, low, high)
+        for entries in self._read_blocks(numbers[max(0, start - numbers.start) :], places, room, ahead, buffer):
+            if isinstance(entries, Packed):
+                entries.low, entries.high = low, high
+            elif low or high is not None:
                 entries = entries.between(low, high)
             yield entries
             del entries  # Its memory is free for the next.
