@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from tensor_engine.kernels.addresses import address_of
+from tensor_engine.kernels.addresses import address_of, aligned_words
 from tensor_engine.kernels.lazy import LazyModule
 
 Array: TypeAlias = NDArray[Any]

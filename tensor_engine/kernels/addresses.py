@@ -3,6 +3,7 @@
 import ctypes
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 _POINTER_AT = ctypes.c_ssize_t.from_address
@@ -16,3 +17,10 @@ def address_of(array: NDArray[Any]) -> int:
     time of ``array.ctypes.data``, which was a fifth of the time in which a transpose holds the GIL.
     """
     return _POINTER_AT(id(array) + _HEADER_BYTES).value
+
+
+def aligned_words(count: int) -> NDArray[np.uint64]:
+    """Return `count` uninitialised words that begin a line of the cache, so that no vector of them spans two lines."""
+    words = np.empty(count + 7, np.uint64)
+    start = -address_of(words) % 64 // 8
+    return words[start : start + count]

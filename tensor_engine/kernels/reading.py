@@ -10,7 +10,6 @@ from tensor_engine.kernels import slots
 from tensor_engine.kernels.jit import subroutine
 from tensor_engine.kernels.loops import Loop, Pointer, after, call_function, call_loop, retyped
 
-_CACHED_BYTES = 2**18  # A read of up to this size stays in the second-level cache until it is unpacked.
 _READ_AHEAD = 2**19
 
 
@@ -26,7 +25,9 @@ def _read(record: Pointer, path: int, start: int, size: int, target: int) -> boo
         return False
     count = call_function(record[slots.PREAD], (descriptor, target, size, start))
     if record[slots.FADVISE] and start % _READ_AHEAD + size >= _READ_AHEAD:
-        call_loop(record[slots.FADVISE], (descriptor, start + size, 2 * _READ_AHEAD, record[slots.WILL_NEED]))
+        call_loop(
+            record[slots.FADVISE], (descriptor, start + size, max(size, 2 * _READ_AHEAD), record[slots.WILL_NEED])
+        )
     call_loop(record[slots.CLOSE], (descriptor,))
     return bool(count == size)
 
@@ -69,7 +70,7 @@ def read_chunks(cursor: Pointer) -> None:
         keys, values = row[2], row[4] if arrays > 1 else 0
         if (keys | values) < 0 or keys > room - total or values > room - total - keys:
             break
-        count, total, key_bytes, room = count + 1, total + keys + values, key_bytes + keys, min(room, _CACHED_BYTES)
+        count, total, key_bytes = count + 1, total + keys + values, key_bytes + keys
     if not count:
         return
     # With two files, the buffer gets all the keys and then all the values. In one file they take turns.

@@ -33,5 +33,5 @@ OFFSETS = 19  # The next block begins here in each file.
 CONFIRMED = 21  # This is room for the answer of `confirm`.
 CHUNKS = 22  # This is room for the two tables of the chunks that were read last.
 #: At most this many blocks are read at once.
-BLOCKS_PER_READ = 24
+BLOCKS_PER_READ = 48
 RECORD_LENGTH = CHUNKS + 2 * 3 * BLOCKS_PER_READ

@@ -14,6 +14,7 @@ from tensor_engine.kernels.unpacking import count_below, number_at
 from tensor_engine.kernels.vectors import INT64, Memory, fixed, vector_code
 
 _LANES = 16
+_LONG_ROW = 160  # In rows of this many entries, looking for their ends is faster than dividing each key.
 _ONE, _TWO = fixed(1), fixed(2)
 _WHOLE = 2.0**52  # From here on, a float64 has no fraction.
 _WHOLE_BITS = 0x433 << 52
@@ -94,6 +95,22 @@ def unpack_next(count: Pointer, cursor: Pointer, spare: Pointer) -> None:
 
 
 @Loop
+def unpack_many(unpack_next: int, cursor: Pointer, spare: Pointer, room: int, counts: Pointer) -> None:
+    """Unpack one frame after another into a cursor's buffers, while they have room for another within `room` entries.
+
+    ``counts[0]`` becomes the number of entries, and ``counts[1]`` what the loop `unpack_next` gave last.
+    """
+    counts[0] = 0
+    while counts[0] + FRAME <= room:
+        call_loop(unpack_next, (after(counts, 1), cursor, spare))
+        if counts[1] <= 0:
+            return
+        counts[0] += counts[1]
+        for array in range(2):
+            cursor[slots.FRAMES + array] += counts[1] * cursor[slots.SIZES + array]
+
+
+@Loop
 def append(count: Pointer, output: Pointer, arrays: Pointer, array_count: int, is_full: Pointer) -> None:
     """Append ``count[0]`` entries from small buffers to output arrays. Set `is_full` if a full buffer no longer fits.
 
@@ -159,12 +176,31 @@ def _recombined(keys: Memory, inverse: Any, scale: Any, quotient_scale: Any, out
     out.store(given.resized(out.element) * scale + quotients.resized(out.element) * quotient_scale, count)
 
 
+@vector_code
+def _recombined_alike(keys: Memory, origin: Any, divisor: Any, scale: Any, term: Any, out: Memory) -> Any:
+    """Write ``key * scale + term`` for two vectors of keys. Return 0 if all lie within `divisor` from `origin` on."""
+    given = keys.load(2 * _LANES)
+    out.store(given.resized(out.element) * scale + term)
+    return (given - origin).lanes_at_least(divisor)
+
+
 @Loop
 def recombine(count: Pointer, keys: Pointer, divisor: int, scale: int, quotient_scale: int, out: Pointer) -> None:
     """Write ``key * scale + key // divisor * quotient_scale`` to `out` for `count` keys. Overflow wraps around.
 
     Vector units divide only floats, so the keys must be below 2**50.
     """
-    length = count[0]
-    for i in range(0, length, _LANES):
-        _recombined((after(keys, i), 1 / divisor, scale, quotient_scale, after(out, i), length - i))
+    length, i = count[0], 0
+    has_long_rows = length > 0 and uint64(keys[length - 1] - keys[0]) // uint64(divisor) < uint64(length // _LONG_ROW)
+    while i < length:
+        if has_long_rows:  # Most keys then have the same quotient as the one before.
+            quotient = int64(keys[i]) // divisor
+            origin, term = quotient * divisor, quotient * quotient_scale
+            while i + 2 * _LANES <= length:
+                if _recombined_alike((after(keys, i), origin, divisor, scale, term, after(out, i))):
+                    break
+                i += 2 * _LANES
+        stop = min(length, i + 2 * _LANES) if has_long_rows else length
+        while i < stop:
+            _recombined((after(keys, i), 1 / divisor, scale, quotient_scale, after(out, i), length - i))
+            i += _LANES

@@ -41,6 +41,12 @@ def _digits(lows: Memory, highs: Memory, offset: Any, mask: Any, shift: Any, bas
 
 
 @vector_code
+def _plain_digits(words: Memory, offset: Any, mask: Any, base: Any, out: Memory) -> None:
+    """Do what `_digits` does, in half the instructions, for fields that lie within one word and need no shift."""
+    out.store((words.load(_LANES) >> offset & mask) + base)
+
+
+@vector_code
 def _add_up(numbers: Memory, total: Any) -> Any:
     """Turn 16 numbers into their running sums, which go on from `total`. Return the sum of the numbers alone."""
     sums = numbers.load(16)
@@ -105,8 +111,11 @@ def unpack_frame(count: Pointer, words: Pointer, span: Pointer, out: Pointer, sp
     for row in range(64):
         offset = row * width & size - 1
         lows = after(retyped(packed, out), row * width // size * lanes)
-        highs = after(lows, lanes * (offset + width > size))
-        _digits((lows, highs, offset, _mask(width), shift, base, after(out, row * lanes)))
+        if offset + width <= size and not shift:
+            _plain_digits((lows, offset, _mask(width), base, after(out, row * lanes)))
+        else:
+            highs = after(lows, lanes * (offset + width > size))
+            _digits((lows, highs, offset, _mask(width), shift, base, after(out, row * lanes)))
 
     # An exception has the bits of a digit that did not fit. One load reads it, in all but rare cases.
     high_mask, scale = _mask(more), uint64(width + shift & 63)

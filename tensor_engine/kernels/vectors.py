@@ -70,6 +70,11 @@ class Vector:
         """Return the integer at position `number` of this vector, as a scalar uint64 of the compiled code."""
         return self.builder.zext(self.builder.extract_element(self.value, INT32(number)), INT64)
 
+    def lanes_at_least(self, bound: Any) -> Any:
+        """Return a scalar uint64 with a bit for each of this vector's unsigned integers that is at least `bound`."""
+        mask = self.builder.icmp_unsigned(">=", self.value, self.like(bound).value)
+        return self.builder.zext(self.builder.bitcast(mask, ir.IntType(self.lanes)), INT64)
+
     def signed_minimum(self, other: "Vector") -> "Vector":
         return self.where(Vector(self.builder, self.builder.icmp_signed("<", other.value, self.value)), other)
 

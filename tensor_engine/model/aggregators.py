@@ -100,6 +100,13 @@ class Sum(UfuncAggregator):
         counts = [ones(block)] if self._filled else []
         return Block(block.keys, block.values.astype(self.fields[0].dtype, copy=False), *counts)
 
+    def lift_stretches(self, block: Block, keys: Array, edges: Array) -> Block:
+        field, *others = self.fields
+        if others or field.shape or not isinstance(keys, Tile):
+            return super().lift_stretches(block, keys, edges)
+        values = block.values.astype(kernel_type(block.values.dtype, field.dtype), copy=False)
+        return Block(keys, filled_by(_totals.sum_stretches, keys, field.dtype, edges, values))
+
     def scatter_values(self, totals: Sequence[Array], seen: Array, block: Block) -> None:
         values, (total, *others) = block.values, totals
         if others or total.ndim > 1 or len(seen) == 1:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tensor_engine.kernels import FRAME, MAX_LOOP_ARGUMENTS, Array, LazyModule
-from tensor_engine.kernels.addresses import address_of
+from tensor_engine.kernels.addresses import address_of, aligned_words
 from tensor_engine.model.numpy_loops import numpy_loop
 
 #: The most tiles that a program has in use at once. Each takes eight bytes for an entry.
@@ -55,7 +55,7 @@ class TileProgram:
             raise Untraceable
         if not self._free:
             self._tile_count += 1
-            self._free.append(np.empty(self.length + _PADDING, np.uint64))
+            self._free.append(aligned_words(self.length + _PADDING))
         return Tile(self, self._free.pop(), dtype, count)
 
     def address(self, argument: Any) -> int:

@@ -75,3 +75,20 @@ def test_sorting_by_groups_is_stable_or_declined(runs, dtype, seed):
     found, order = sorted_by_groups(block, 1000), np.argsort(keys, kind="stable")
     assert [array.tolist() for array in found.arrays] == [array[order].tolist() for array in block.arrays]
     assert runs < 3 or sorted_by_groups(block[::-1], 1000) is None
+
+
+@settings(max_examples=100)
+@given(
+    st.sampled_from([shape for shape in SHAPES if len(shape) == 2]),
+    st.sampled_from([(0,), (1,), (1, 0)]),
+    st.integers(150, 3000),
+    st.booleans(),
+)
+def test_projections_of_long_rows(shape, axes, count, is_shuffled):
+    random, space = np.random.default_rng(count), KeySpace(shape)
+    rows = np.sort(random.integers(0, 3, count)) + random.choice([0, shape[0] - 3])
+    coords = np.stack([rows, random.choice([0, shape[1] - 1, *random.integers(0, shape[1], 9)], count)], axis=1)
+    if is_shuffled:  # The ends stay, so the rows still seem to be long.
+        coords[1:-1:50, 0] = random.integers(0, shape[0], len(coords[1:-1:50]))
+    projection = Projection(space, axes)
+    np.testing.assert_array_equal(projection.target.decode(projection.keys(space.encode(coords))), coords[:, axes])

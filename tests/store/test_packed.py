@@ -13,13 +13,13 @@ from tensor_engine.kernels import FRAME, checksums, tiles
 from tensor_engine.model import Block, Field, Schema, concatenate
 from tensor_engine.runtime import Job
 from tensor_engine.storage import LocalStorage
-from tensor_engine.store import Packed, PackedFiles, Target, new_cursor, new_frame, unpack_into, write_list
+from tensor_engine.store import BlockList, Packed, PackedFiles, Target, new_cursor, new_frame, unpack_into, write_list
 from tensor_engine.store.blocks import packed
 from tests.support import assert_same
 
 
 def stored(task, folder, dtype, block_length, key_type="u4", count=30_000, values=None):
-    """Write random entries to a store in `folder`, or else to scratch space. Return them and their only part."""
+    """Write random entries to a store in `folder`, or else to scratch space. Return them and their parts."""
     random = np.random.default_rng(0)
     keys = random.geometric(0.01, count).cumsum().astype(key_type) + (np.iinfo(key_type).max >> 1)
     values = random.integers(-100, 100, count) if values is None else values
@@ -81,11 +81,27 @@ def test_any_range_is_read(task, tmp_path, dtype, key_type, is_store, block_leng
     assert_entries(unpacked(parts, low + 1, high + 1, room)[0], block.between(low + 1, high + 1))
 
 
+@settings(max_examples=80)
+@given(
+    st.sampled_from([None, "?", "u2", "f4", "i8"]),
+    st.booleans(),
+    st.sampled_from([2500, 4096, 5000, 2**15]),
+    st.lists(st.integers(0, 199_999), min_size=2, max_size=2, unique=True).map(sorted),
+)
+def test_any_range_is_decoded_to_blocks(task, tmp_path, dtype, is_store, block_length, ends):
+    block, parts = stored(task, str(tmp_path) if is_store and dtype else None, dtype, block_length, count=200_000)
+    whole = BlockList(parts[0].layout.schema, parts)
+    for room in 0, 2**20, 2**24:
+        assert_entries(concatenate(list(whole.blocks(room))), block)
+        assert_entries(concatenate(list(whole.narrow(*block.keys[ends].tolist()).blocks(room))), block[slice(*ends)])
+
+
 @pytest.mark.parametrize("is_store", [False, True])
 def test_python_reads_nothing_of_intact_files(task, tmp_path, needs_instruction, monkeypatch, is_store):
     block, parts = stored(task, str(tmp_path) if is_store else None, "f4", 4096, count=300_000)
     before = len(os.listdir("/dev/fd"))
     monkeypatch.setattr(LocalStorage, "_open", None)
+    assert sum(map(len, parts[0].read(room=2**21))) == len(block)
     assert unpacked(parts)[1] == len(block) and len(os.listdir("/dev/fd")) == before
 
 
@@ -95,6 +111,7 @@ def test_python_goes_on_where_blosc_begins(task, tmp_path, needs_instruction):
     block, parts = stored(task, str(tmp_path), "f8", 4096, count=len(values), values=values)
     found, compiled = unpacked(parts, room=2**15)
     assert_entries(found, block)
+    assert_entries(concatenate(list(parts[0].read(room=2**20))), block)
     assert 50_000 < compiled < 100_000
 
 
@@ -114,3 +131,5 @@ def test_damage_is_reported_with_its_file(task, tmp_path, file, harm):
     path.unlink() if harm == "remove" else path.write_bytes(data if harm == "flip" else data[:-24])
     with pytest.raises(CorruptionError, match=f"{file} is (damaged|cut short|missing)"):
         unpacked([part], room=2**14)
+    with pytest.raises(CorruptionError, match=f"{file} is (damaged|cut short|missing)"):
+        list(part.read(room=2**20))

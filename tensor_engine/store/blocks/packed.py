@@ -6,18 +6,19 @@ That code is the loop `unpack_next`. It keeps its place in a *cursor*, which `ke
 import ctypes
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
-from tensor_engine.kernels import FRAME, LazyModule, address_of, slots
+from tensor_engine.kernels import FRAME, LazyModule, address_of, aligned_words, slots
 from tensor_engine.model import Array, Block, Schema
 from tensor_engine.store.blocks.codec import Chunks, frame_unpacker, is_zarr_type
 
 _checksums = LazyModule("tensor_engine.kernels.checksums")
 _reading = LazyModule("tensor_engine.kernels.reading")
+_tiles = LazyModule("tensor_engine.kernels.tiles")
 _unpacking = LazyModule("tensor_engine.kernels.unpacking")
 
 
@@ -32,10 +33,14 @@ def new_cursor() -> Array:
     return np.zeros(slots.CURSOR_LENGTH, np.int64)
 
 
+def _buffers(schema: Schema, length: int, frame: int) -> Block:
+    """Return arrays for `length` entries, with room to unpack the last `frame` of them at four bytes each."""
+    return Block(*(np.empty(length + frame * max(0, 4 // each.nbytes - 1), each.dtype) for each in schema.fields))
+
+
 def new_frame(schema: Schema, block_length: int) -> Block:
     """Return buffers for `unpack_into`, which can take each frame of blocks of up to `block_length` entries."""
-    length = min(FRAME, block_length + 128)
-    return Block(*(np.empty(length * max(1, 4 // field.nbytes), field.dtype) for field in schema.fields))
+    return _buffers(schema, length := min(FRAME, block_length + 128), length)
 
 
 def unpack_into(cursor: Array, frame: Block) -> None:
@@ -69,7 +74,7 @@ def _functions() -> list[int]:
     """Return the numbers with which every record begins."""
     library, words = ctypes.CDLL(None), np.empty(0, np.int64)
     loops = _reading.read_chunks.address(words), _checksums.confirm.address(0, 0, words, 0, words)
-    functions = (getattr(library, name, None) for name in ("open", "pread", "close", "posix_fadvise"))
+    functions = (getattr(library, name, 0) for name in ("open", "pread", "close", "posix_fadvise"))
     addresses = [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions]
     return [*loops, *addresses, os.O_RDONLY | os.O_CLOEXEC, getattr(os, "POSIX_FADV_WILLNEED", 0)]
 
@@ -101,6 +106,26 @@ class PackedFiles(Packed):
         facts = self.index[0], self.index[2], address_of(self._rows), self.count, buffer, len(self.buffer)
         self._record[: slots.NEXT] = *_functions(), *paths, *facts
         self._set(cursor, 0, self.block_length, buffer, buffer, record + 8 * slots.CHUNKS, 0, record)
+
+    def decoded(self, schema: Schema, length: int) -> Iterator[Block]:
+        """Yield the entries in new blocks of up to `length`, which must be at least a frame."""
+        cursor, counts, spare = new_cursor(), np.ones(2, np.int64), aligned_words(2 * FRAME)
+        unpack_next, left = _tiles.unpack_next.address(counts, cursor, spare), self.count
+        self.load(cursor)
+        while counts.item(1):
+            room = min(length, max(FRAME, left + -left % FRAME))
+            unpack_into(cursor, block := _buffers(schema, room, FRAME))
+            _tiles.unpack_many(unpack_next, cursor, spare, room, counts)
+            if counts.item(1) < 0:
+                raise self.damage()
+            if count := counts.item(0):
+                for array in block.arrays:
+                    array.resize(count, refcheck=False)
+                yield block
+                del array
+            del block
+            if not (left := left - count):
+                return
 
     @property
     def resume_at(self) -> int | None:

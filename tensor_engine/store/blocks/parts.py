@@ -16,10 +16,12 @@ from tensor_engine.storage import Storage, checksum
 from tensor_engine.store.blocks import codec, layout
 from tensor_engine.store.blocks.codec import Chunks, DamagedChunk
 from tensor_engine.store.blocks.layout import PartLayout
-from tensor_engine.store.blocks.packed import Packed, PackedChunks, PackedFiles
+from tensor_engine.store.blocks.packed import Packed, PackedChunks, PackedFiles, can_stay_packed
 
 # This much is decoded at once. Less would spend its time in Python, and more would not fit in the cache.
 _DECODED_BYTES = 2**21
+# With this much memory, a reader has room for the buffers of compiled code, and for at least a frame in a batch.
+_COMPILED_ROOM = 2**20
 # `first_keys` makes stretches of several blocks this many times shorter than asked, so that tasks come out even.
 _FINER = 4
 
@@ -314,34 +316,37 @@ class StoredPart(Part):
         if start < numbers.stop:
             yield start, numbers.stop
 
+    def _step(self, room: int) -> int:
+        """Return how many blocks to decode at once. Half of `room` is for reading, and half for two decoded batches."""
+        return max(1, min(_DECODED_BYTES, room // 4) // (self.block_length * self.layout.schema.entry_bytes))
+
     def _read_blocks(
         self, numbers: range, places: Array, room: int, ahead: int, buffer: Array | None = None
     ) -> Iterator[Any]:
         if not numbers:
             return iter(())
-        # Half of the room is for two requests, and half for a decoded batch and the one before.
-        step = max(1, min(_DECODED_BYTES, room // 4) // (self.block_length * self.layout.schema.entry_bytes))
+        step = self._step(room)
         nbytes = min(self.storage.long_read, ahead or room // 4) if buffer is None or ahead else len(buffer)
         return self._load_spans(self._spans(numbers, places, step, nbytes), places, step, not ahead, buffer)
 
-    def read(self, low: int = 0, high: int | None = None, room: int = 0, ahead: int = 0) -> Iterator[Block]:
-        firsts, lasts, places = self._index()
-        for block in self._read_blocks(_blocks_between(firsts, lasts, low, high), places, room, ahead):
-            inside = (not low or low <= block.first) and (high is None or block.last < high)
-            yield block if inside else block.between(low, high)
-
-    def _packed_files(self, path: str, low: int, high: int | None, buffer: Array) -> PackedFiles:
+    def _packed_files(self, low: int, high: int | None, buffer: Array) -> PackedFiles | None:
+        """Return the part's files for compiled code to read into `buffer`, unless it cannot or would gain nothing."""
+        if (
+            self.count <= self.block_length
+            or self.layout.format == 1
+            or not (path := self.storage.local_path(self.name))
+        ):
+            return None
         files = self.layout.chunk_files
         paths = path + files[0], path + files[len(files) - 1], path + self.layout.index_file
         index = self.index_start, 8 * self.layout.index_width * -(-self.count // self.block_length), self.checksum
         damage = partial(self._damage, "", "damaged: it cannot be decoded")
         return PackedFiles(damage, low, high, paths, index, self.count, self.block_length, buffer)
 
-    def read_packed(self, low: int, high: int | None, room: int, ahead: int, buffer: Array) -> Iterator[Block | Packed]:
-        start: int | None = 0
-        if self.count > self.block_length and self.layout.format != 1 and (path := self.storage.local_path(self.name)):
-            yield (files := self._packed_files(path, low, high, buffer))
-            start = files.resume_at
+    def _read_from(
+        self, start: int | None, low: int, high: int | None, room: int, ahead: int, buffer: Array | None = None
+    ) -> Iterator[Any]:
+        """Read the entries with ``low <= key < high`` in Python, from the block `start` on, or none if that is None."""
         if start is None:
             return
         firsts, lasts, places = self._index()
@@ -349,10 +354,27 @@ class StoredPart(Part):
         for entries in self._read_blocks(numbers[max(0, start - numbers.start) :], places, room, ahead, buffer):
             if isinstance(entries, Packed):
                 entries.low, entries.high = low, high
-            elif low or high is not None:
+            elif (low and entries.first < low) or (high is not None and entries.last >= high):
                 entries = entries.between(low, high)
             yield entries
             del entries  # Its memory is free for the next.
+
+    def read(self, low: int = 0, high: int | None = None, room: int = 0, ahead: int = 0) -> Iterator[Block]:
+        schema = self.layout.schema
+        start: int | None = 0
+        if room >= _COMPILED_ROOM and not ahead and can_stay_packed(schema):
+            if files := self._packed_files(low, high, np.empty(min(_DECODED_BYTES, room // 4), np.uint8)):
+                yield from files.decoded(schema, self._step(room) * self.block_length)
+                start = files.resume_at
+            del files
+        yield from self._read_from(start, low, high, room, ahead)
+
+    def read_packed(self, low: int, high: int | None, room: int, ahead: int, buffer: Array) -> Iterator[Block | Packed]:
+        start: int | None = 0
+        if not ahead and (files := self._packed_files(low, high, buffer)):
+            yield files
+            start = files.resume_at
+        yield from self._read_from(start, low, high, room, ahead, buffer)
 
     def first_keys(self, grain: int, low: int, high: int | None) -> Iterator[tuple[int, int]]:
         if self.count <= grain:
