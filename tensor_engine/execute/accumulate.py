@@ -34,9 +34,13 @@ class Accumulator:
     def trace(self, block: Block) -> None:
         self._scatter(self._totals, self._seen, block)
 
+    def wanted_length(self, entry_bytes: int) -> int:
+        """Return how many entries of `entry_bytes` are best added at once, or 0 if that does not matter."""
+        return gathered_length(self._task, self._totals[0], entry_bytes) if self._multiplies else 0
+
     def add(self, block: Block) -> None:
-        wanted = gathered_length(self._task, self._totals[0], block) if self._multiplies else 0
-        if sum(map(len, self._waiting), len(block)) < wanted:
+        wanted = self.wanted_length(block.nbytes // max(1, len(block)))
+        if sum(map(len, self._waiting), len(block)) < wanted * 3 // 4:  # The rest is for the block that comes last.
             self._waiting.append(block.owned())
         else:
             self._add_waiting(block)

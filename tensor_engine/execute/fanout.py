@@ -129,6 +129,11 @@ def _sweep_length(collectors: Sequence[Collector], receivers: Sequence[ArrayRece
     return cells if cells > CACHED_TOTALS and takes_rows else 0
 
 
+def _wanted_length(collectors: Sequence[Collector], entry_bytes: int) -> int:
+    """Return the length of the blocks that all collectors would gather anyway, or 0 if one of them would not."""
+    return min(each.wanted_length(entry_bytes) if isinstance(each, Accumulator) else 0 for each in collectors)
+
+
 def fan_out(
     root: Branch, starters: Sequence[Callable[[Task], Collector]], entry_bytes: int, task: Task, partition: Blocks
 ) -> list[list[BlockList]]:
@@ -141,6 +146,9 @@ def fan_out(
     scan = partition.read.scan if isinstance(partition.read, ScanReader) else None
     if scan and (runner := feeder.program(root, scan.schema.empty())):
         feeder.hand_on(runner.read(scan, _sweep_length(collectors, runner.receivers)))
+    elif scan and not root.branches and (length := _wanted_length(collectors, entry_bytes)):
+        for block in scan.read_long(task, length):
+            feeder.feed(root, block)
     else:
         for block in batches(partition.read(task), batch, batch // 8):
             task.checkpoint()

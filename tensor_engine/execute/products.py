@@ -30,6 +30,7 @@ from tensor_engine.runtime import Task, TaskShare
 
 _CACHED_BYTES = 2**20
 _GATHERED = 2**19  # At most this many entries are gathered, as more are sorted too slowly.
+_ENTRY_BYTES = 64  # An entry takes this much with its row, its converted value, and its share of the stretches.
 _STRIP = 52  # The sums of this many columns take 13 of AVX2's 16 registers.
 
 _kernels = LazyModule("tensor_engine.kernels.products")
@@ -81,10 +82,13 @@ class Multiplied(Traceable):
         dotted: Any = self._dotted(block, matrix)
         return Block(dotted.keys, dotted.values.as_rows())
 
+    def long_batch(self, task: Task) -> int:
+        return task.long_batch(_ENTRY_BYTES)
+
     def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
         matrix, action = read_only(self.get().values), self.action
         max_rows = task.batch(3 * matrix.shape[1] * self.dtype.itemsize)
-        for block in batches(blocks, batch := task.batch(64), batch // 8):
+        for block in batches(blocks, batch := self.long_batch(task), batch // 8):
             if matrix.shape[1] == 1:
                 dotted = self._dotted(block, matrix)
                 yield Block(dotted.keys, dotted.values[:, None])
@@ -103,13 +107,13 @@ def _sorts_targets(out: Array) -> bool:
     return out.nbytes > _CACHED_BYTES and out[0].nbytes > 64
 
 
-def gathered_length(task: Task, out: Array, example: Block) -> int:
-    """Return how many entries like `example` to collect before adding their products to `out`, or 0 not to wait.
+def gathered_length(task: Task, out: Array, entry_bytes: int) -> int:
+    """Return the most entries of `entry_bytes` to collect before adding their products to `out`, or 0 not to wait.
 
     Each call of `scatter_products` may bring all of `out` into the cache, so a large `out` favours few, long calls.
     """
-    fitting = TaskShare.BATCH.of(task.memory) // (4 * example.nbytes // len(example) + 32)
-    return min(fitting, _GATHERED) * 3 // 4 if _sorts_targets(out) and len(out) <= fitting else 0
+    fitting = TaskShare.BATCH.of(task.memory) // (4 * entry_bytes + 32)
+    return min(fitting, _GATHERED) if _sorts_targets(out) and len(out) <= fitting else 0
 
 
 def scatter_products(

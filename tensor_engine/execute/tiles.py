@@ -44,6 +44,10 @@ class Traceable(ABC):
         recorded.
         """
 
+    def long_batch(self, task: Task) -> int:
+        """Return the length of the blocks that `on_arrays` takes best, or 0 if those of any scan will do."""
+        return 0
+
     @abstractmethod
     def on_arrays(self, task: Task, blocks: Iterator[Block]) -> Iterator[Block]:
         """Apply the transform to ordinary blocks of NumPy arrays, and yield the resulting blocks."""
@@ -238,7 +242,9 @@ def transformed(task: Task, transforms: Sequence[Transform], entries: Scan | Ite
 
     if isinstance(entries, Scan):
         runner = TileRunner.traced(task, entries.schema.empty(), trace)
-        outputs, blocks = runner and runner.read(entries), entries.read(task)
+        length = transforms[0].long_batch(task) if transforms and isinstance(transforms[0], Traceable) else 0
+        outputs = runner and runner.read(entries)
+        blocks = entries.read_long(task, length) if length else entries.read(task)
     elif (example := next(entries, None)) is None:
         return
     else:

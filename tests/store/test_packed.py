@@ -1,6 +1,7 @@
 """Compiled code that reads a part's files by itself, against reading them in Python."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -133,3 +134,16 @@ def test_damage_is_reported_with_its_file(task, tmp_path, file, harm):
         unpacked([part], room=2**14)
     with pytest.raises(CorruptionError, match=f"{file} is (damaged|cut short|missing)"):
         list(part.read(room=2**20))
+
+
+@pytest.mark.parametrize("dtype", ["?", "f4", "c8"])
+@pytest.mark.parametrize("is_local", [False, True])
+def test_long_blocks_have_the_same_entries(task, tmp_path, monkeypatch, dtype, is_local):
+    block, parts = stored(task, str(tmp_path), dtype, 5000, count=400_000)
+    if not is_local:
+        monkeypatch.setattr(LocalStorage, "local_path", lambda *_: None)
+    scan, task = BlockList(parts[0].layout.schema, parts), replace(task, memory=2**25)
+    for length in 3000, 150_000:
+        blocks = list(scan.narrow(*block.keys[[7, -9]].tolist()).read_long(task, length))
+        assert_entries(concatenate(blocks), block[7:-9])
+        assert 0 < min(map(len, blocks)) <= max(map(len, blocks)) <= length

@@ -59,10 +59,32 @@ class Packed(ABC):
     #: Only the entries with ``low <= key < high`` count. The blocks must be sorted unless that is all of them.
     low: int
     high: int | None
+    #: The blocks have this many entries, including those outside that range.
+    count: int
 
     @abstractmethod
     def load(self, cursor: Array) -> None:
         """Put a cursor at the start of these entries, which must outlive its use."""
+
+    def decoded(self, schema: Schema, length: int) -> Iterator[Block]:
+        """Yield the entries in new blocks of up to `length`, which must be at least a frame."""
+        cursor, counts, spare = new_cursor(), np.ones(2, np.int64), aligned_words(2 * FRAME)
+        unpack_next, left = _tiles.unpack_next.address(counts, cursor, spare), self.count
+        self.load(cursor)
+        while counts.item(1):
+            room = min(length, max(FRAME, left + -left % FRAME))
+            unpack_into(cursor, block := _buffers(schema, room, FRAME))
+            _tiles.unpack_many(unpack_next, cursor, spare, room, counts)
+            if counts.item(1) < 0:
+                raise self.damage()
+            if count := counts.item(0):
+                for array in block.arrays:
+                    array.resize(count, refcheck=False)
+                yield block
+                del array
+            del block
+            if not (left := left - count):
+                return
 
     def _set(self, cursor: Array, total: int, block_length: int, *addresses: int) -> None:
         last = 2**64 - 1 if self.high is None else min(self.high, 2**64) - 1
@@ -90,7 +112,6 @@ class PackedFiles(Packed):
     paths: Sequence[str]
     #: These are the index's start in its file, its size and its checksum.
     index: tuple[int, int, int]
-    count: int
     block_length: int
     buffer: Array
 
@@ -106,26 +127,6 @@ class PackedFiles(Packed):
         facts = self.index[0], self.index[2], address_of(self._rows), self.count, buffer, len(self.buffer)
         self._record[: slots.NEXT] = *_functions(), *paths, *facts
         self._set(cursor, 0, self.block_length, buffer, buffer, record + 8 * slots.CHUNKS, 0, record)
-
-    def decoded(self, schema: Schema, length: int) -> Iterator[Block]:
-        """Yield the entries in new blocks of up to `length`, which must be at least a frame."""
-        cursor, counts, spare = new_cursor(), np.ones(2, np.int64), aligned_words(2 * FRAME)
-        unpack_next, left = _tiles.unpack_next.address(counts, cursor, spare), self.count
-        self.load(cursor)
-        while counts.item(1):
-            room = min(length, max(FRAME, left + -left % FRAME))
-            unpack_into(cursor, block := _buffers(schema, room, FRAME))
-            _tiles.unpack_many(unpack_next, cursor, spare, room, counts)
-            if counts.item(1) < 0:
-                raise self.damage()
-            if count := counts.item(0):
-                for array in block.arrays:
-                    array.resize(count, refcheck=False)
-                yield block
-                del array
-            del block
-            if not (left := left - count):
-                return
 
     @property
     def resume_at(self) -> int | None:
@@ -144,7 +145,7 @@ class PackedChunks(Packed):
     def load(self, cursor: Array) -> None:
         keys, values = self.arrays[0], self.arrays[-1]
         tables = address_of(keys.places), address_of(values.places)
-        self._set(cursor, keys.length, keys.block_length, keys.base, values.base, *tables, 0)
+        self._set(cursor, self.count, keys.block_length, keys.base, values.base, *tables, 0)
 
     def by_remainder(self, divisor: int, schema: Schema) -> "PackedChunks | None":
         """Return the same entries with their frames in the order of ``key % divisor``, each taken at its first key.

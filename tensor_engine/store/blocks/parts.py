@@ -255,7 +255,7 @@ class StoredPart(Part):
             following = next(requests, None) if early else None
             (fetched, are_frames), count = self._wait_for_chunks(places, request), request.stop - request.first
             if buffer is not None and are_frames:
-                yield PackedChunks(partial(self._undecodable, "", request.first), 0, None, fetched)
+                yield PackedChunks(partial(self._undecodable, "", request.first), 0, None, fetched[0].length, fetched)
                 fetched.clear()
                 following = following or next(requests, None)
                 continue
@@ -341,7 +341,7 @@ class StoredPart(Part):
         paths = path + files[0], path + files[len(files) - 1], path + self.layout.index_file
         index = self.index_start, 8 * self.layout.index_width * -(-self.count // self.block_length), self.checksum
         damage = partial(self._damage, "", "damaged: it cannot be decoded")
-        return PackedFiles(damage, low, high, paths, index, self.count, self.block_length, buffer)
+        return PackedFiles(damage, low, high, self.count, paths, index, self.block_length, buffer)
 
     def _read_from(
         self, start: int | None, low: int, high: int | None, room: int, ahead: int, buffer: Array | None = None

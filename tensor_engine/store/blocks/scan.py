@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tensor_engine.model import Array, Block, Schema, key_at
+from tensor_engine.kernels import FRAME
+from tensor_engine.model import Array, Block, Schema, batches, key_at
 from tensor_engine.runtime import Partition, Task
-from tensor_engine.store.blocks.packed import Packed
+from tensor_engine.store.blocks.packed import Packed, can_stay_packed
 
 #: A step that turns a task's blocks into other blocks, a few at a time.
 Transform: TypeAlias = Callable[[Task, Iterator[Block]], Iterator[Block]]
@@ -48,6 +49,20 @@ class Scan(ABC):
         Stored blocks may come undecoded, as `Packed`. Blocks may be empty or long.
         """
         return self.read(task)
+
+    def read_long(self, task: Task, length: int) -> Iterator[Block]:
+        """Yield the entries in key order, in blocks of up to `length` that need not stay in the processor's cache."""
+        if length <= task.batch(2 * self.schema.entry_bytes) or length < FRAME or not can_stay_packed(self.schema):
+            yield from batches(self.read(task), length)
+            return
+        for entries in self.read_packed(task):
+            for block in (
+                entries.decoded(self.schema, length) if isinstance(entries, Packed) else batches([entries], length)
+            ):
+                task.checkpoint()
+                yield block
+                del block
+            del entries
 
     @abstractmethod
     def narrow(self, low: int, high: int | None) -> "Scan":
