@@ -356,9 +356,10 @@ def write(
 
     `carry` finds each cell and gene in the file by its label. Where labels repeat, as the barcodes of several samples
     do, it also uses the annotations that the tensor and the file share. If those do not settle which row is meant, or
-    point to other rows than the labels do, it raises ValueError. It warns if the annotations suggest that some cells
-    belong to another sample with the same barcodes, but cannot tell without annotations. Matching takes about 100 bytes
-    for each cell. Each text, number or table in the file's ``uns`` is held in memory while it is copied.
+    point to other rows than the labels do, it raises ValueError. So it does for cells from several concatenated samples
+    that have barcodes in common. Once such cells have been saved, only their annotations can tell that, and it warns if
+    they do. Matching takes about 100 bytes for each cell. Each text, number or table in the file's ``uns`` is held in
+    memory while it is copied.
 
     **Unfinished files.** A local file is made in a hidden ``.partial`` folder beside its place. If the writer is
     killed, your next write to that folder on the same host removes it. A file for a URL is made in the local temporary

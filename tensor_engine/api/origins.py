@@ -120,6 +120,23 @@ class _Matching:
                     return [name]
         return differing if np.array_equal(np.sort(our_rows), np.sort(their_rows)) else []
 
+    def _mixes_samples(self, own: LabelTable, keys: Array) -> bool:
+        """Return whether the labels `own` come from concatenated tensors that cannot all be parts of the file.
+
+        That is so if those tensors together have a label more often than the file, whose labels have the hashes `keys`.
+        """
+        whole, positions = labels.origin(own)
+        if not isinstance(whole, labels.ChainedTable):
+            return False
+        ends = np.cumsum([member.length for member in whole.members])
+        if len(used := [whole.members[i] for i in np.unique(ends.searchsorted(positions, "right"))]) < 2:
+            return False
+        nbytes = _ROW_BYTES * (sum(member.length for member in used) + len(keys))
+        labels.check_room(nbytes, self._memory, f"Matching the rows of {self._where}")
+        ours, counts = np.unique(np.concatenate([_hashes(member, self._memory) for member in used]), return_counts=True)
+        theirs = np.sort(keys)
+        return bool((counts > np.maximum(1, theirs.searchsorted(ours, "right") - theirs.searchsorted(ours))).any())
+
     def _sign_of_other_samples(self) -> str | None:
         """Return what suggests that some positions come from another file with the same labels, or None.
 
@@ -155,10 +172,10 @@ class _Matching:
                 "var_names_make_unique(), and read it again."
             )
         # Indexing may repeat a row. Any other rows with one label may come from samples with equal barcodes.
-        if len(np.unique(places)) < len(np.unique(labels.origin(own)[1])):
+        if len(np.unique(places)) < len(np.unique(labels.origin(own)[1])) or self._mixes_samples(own, keys):
             raise ValueError(
-                f"Several positions of {self._ours.name!r} have the label of one row of {where}, so some of them may "
-                "come from another file. Select those that come from this one."
+                f"The positions of {self._ours.name!r} were joined from rows that have equal labels, so some of them "
+                f"may come from another file than {where}. Select those that come from this one."
             )
         if names := self._conflicting_annotations(places):
             raise ValueError(

@@ -132,13 +132,21 @@ def test_a_row_is_carried_twice_only_if_it_was_selected_twice(engine):
     assert reread("out.h5ad").layers["twice"].tolist() == (2 * COUNTS[[3, 3, 0]]).tolist()
 
 
+def test_cells_of_several_samples_with_the_same_barcodes_are_not_carried(engine):
+    t = te.read(source := two_samples("abcd"), labels=True, engine=engine)
+    with pytest.raises(ValueError, match="may come from another file"):
+        te.write(te.concatenate([t, 3 * t])[[0, 1, 6]], "out.h5ad", carry=source)
+    te.write(te.concatenate([t[2:], t[:2], 3 * t])[[3, 0]], "out.h5ad", carry=source)
+    assert reread("out.h5ad").layers["twice"].tolist() == (2 * COUNTS[[1, 2]]).tolist()
+
+
 @pytest.mark.parametrize(("keys", "obs", "sign"), [(["p", "q"], {}, "'source'"), (None, {"sample": "p"}, "'sample'")])
 def test_carrying_for_cells_of_another_sample_with_the_same_barcodes_warns(engine, keys, obs, sign):
     first = te.read(source := two_samples("abcd", **obs), labels=True, engine=engine)
     second = 3 * first.with_labels(annotations={"obs": {name: ["q"] * 4 for name in obs}})
     both = te.concatenate([first, second], keys=keys)
     with pytest.warns(UserWarning, match=f"may not come from .*{sign}"):
-        te.write(both[[0, 1, 6]], "mixed.h5ad", carry=source)
+        te.write(both[[0, 1, 6]].save("stored"), "mixed.h5ad", carry=source)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         te.write(both[[2, 0]], "out.h5ad", carry=source)
