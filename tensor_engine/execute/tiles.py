@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tensor_engine.kernels import FRAME, LazyModule, address_of, aligned_words
+from tensor_engine.kernels import FRAME, LazyModule, address_of
 from tensor_engine.model import (
     MAX_TILES,
     Array,
@@ -22,7 +22,7 @@ from tensor_engine.model import (
     for_loop,
 )
 from tensor_engine.runtime import Task, TaskShare
-from tensor_engine.store import Packed, PackedChunks, PackedFiles, Scan, Transform, new_cursor, unpack_into
+from tensor_engine.store import Packed, PackedChunks, PackedFiles, Scan, Transform, new_cursor, new_spare, unpack_into
 
 Receiver = TypeVar("Receiver")
 
@@ -150,7 +150,7 @@ class TileRunner(Generic[Receiver]):
 
     def _unpacking_step(self) -> list[int]:
         unpack_into(self._cursor, Block(*(tile.memory for tile in self._inputs)))
-        return self._program.step_of(_kernels.unpack_next, self._count, self._cursor, aligned_words(2 * FRAME))
+        return self._program.step_of(_kernels.unpack_next, self._count, self._cursor, new_spare())
 
     def _run_steps(self, is_packed: bool) -> Callable[[], None]:
         """Return a function that runs the recorded steps until the input ends or an output is full.

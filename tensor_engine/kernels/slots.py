@@ -15,8 +15,11 @@ RECORD = 9  # This is the address of a record from which more entries can be rea
 UNPACKERS = 10  # These are the addresses of a compiled `unpack_frame`.
 FRAMES = 12  # These are the addresses of the buffers that get each frame.
 SIZES = 14  # A key and a value have this many bytes. The second is 0 if the entries have no values.
-SPANS = 16  # These are two pairs, each with the next word of a chunk and its end.
-CURSOR_LENGTH = 20
+LINES = 16  # A value has this many numbers, each of which is packed in a line of its own.
+SPANS = 17  # The keys and each line have a pair of numbers here: their next word, and the end of their chunk.
+#: A value of up to this many numbers is packed in lines.
+MAX_LINES = 4
+CURSOR_LENGTH = SPANS + 2 * (1 + MAX_LINES)
 
 # A record has these numbers.
 READ_CHUNKS, CONFIRM = 0, 1  # These are the addresses of the compiled loops with those names.

@@ -9,8 +9,9 @@ from llvmlite import ir
 from numpy import int64, uint32, uint64
 
 from tensor_engine.kernels import FRAME, MAX_LOOP_ARGUMENTS, slots
+from tensor_engine.kernels.jit import inline
 from tensor_engine.kernels.loops import Loop, Pointer, after, call_loop, call_step, copy_memory, element_bytes, retyped
-from tensor_engine.kernels.unpacking import count_below, number_at
+from tensor_engine.kernels.unpacking import count_below, frame_end, number_at
 from tensor_engine.kernels.vectors import INT64, Memory, fixed, vector_code
 
 _LANES = 16
@@ -53,15 +54,22 @@ def _narrow(size: int, numbers: Memory, out: Memory) -> None:
     out.store(numbers.load(64).resized(ir.IntType(8 * size)))
 
 
+@inline
+def _spread(numbers: Pointer, count: int, column: Pointer, step: int) -> None:
+    for i in range(count):
+        column[i * step] = numbers[i]
+
+
 @Loop
 def unpack_next(count: Pointer, cursor: Pointer, spare: Pointer) -> None:
     """Decompress the next frame of bit-packed keys and values into small buffers, and set `count` to its length.
 
     The count becomes 0 at the end, and -1 if a frame is damaged. `slots.py` describes the cursor, which is advanced.
+    `spare` is room for three frames of uint64.
     """
     low, last, block = uint64(cursor[slots.LOW]), uint64(cursor[slots.LAST]), cursor[slots.BLOCK]
     keys, values = retyped(cursor[slots.FRAMES], uint64), cursor[slots.FRAMES + 1]
-    size, value_size = cursor[slots.SIZES], cursor[slots.SIZES + 1]
+    size, value_size, lines = cursor[slots.SIZES], cursor[slots.SIZES + 1], cursor[slots.LINES]
     count[0] = 0
     while count[0] == 0:
         if cursor[slots.DONE] == cursor[slots.TOTAL] and cursor[slots.RECORD]:
@@ -71,15 +79,24 @@ def unpack_next(count: Pointer, cursor: Pointer, spare: Pointer) -> None:
         number, done = cursor[slots.DONE] // block, cursor[slots.DONE] % block
         count[0] = stop = min(FRAME, block - done, cursor[slots.TOTAL] - cursor[slots.DONE])
         cursor[slots.DONE] += stop
-        for array in range(1 + (value_size > 0)):
-            own, span = after(cursor, array), after(cursor, slots.SPANS + 2 * array)
+        for line in range(1 + lines):  # The keys come first.
+            own, span = after(cursor, min(line, 1)), after(cursor, slots.SPANS + 2 * line)
             if done == 0:
                 copy_memory(own[slots.TABLES] + 24 * number, span, 16)
                 span[0], span[1] = span[0] >> 3, (span[0] + span[1]) >> 3
-            call_loop(own[slots.UNPACKERS], (count, own[slots.BASES], span, own[slots.FRAMES], spare))
+                for _ in range(line - 1):  # A line lies after all the frames of those before it.
+                    for left in range(min(block, cursor[slots.TOTAL] - number * block), 0, -FRAME):
+                        span[0] = frame_end(retyped(own[slots.BASES], uint64), span[0], span[1], min(left, FRAME))
+            is_column = line > 0 and lines > 1
+            numbers = after(spare, 2 * FRAME) if is_column else retyped(own[slots.FRAMES], spare)
+            call_loop(own[slots.UNPACKERS], (count, own[slots.BASES], span, numbers, spare))
             if span[0] < 0:
                 count[0] = -1
                 return
+            if is_column and value_size == 4 * lines:
+                _spread(retyped(numbers, uint32), stop, after(retyped(values, uint32), line - 1), lines)
+            elif is_column:
+                _spread(retyped(numbers, uint64), stop, after(retyped(values, uint64), line - 1), lines)
         if value_size == 1 or value_size == 2:  # Such values are packed as int32.
             for i in range(0, stop, 64):
                 wide, narrow = retyped(values + 4 * i, uint32), retyped(values + value_size * i, uint32)

@@ -175,6 +175,17 @@ def unpack_chunks(
                     copy_memory(short, target, count[0] * size)
 
 
+@inline
+def frame_end(words: Pointer, at: int, end: int, length: int) -> int:
+    """Return the word after the frame of `length` numbers that starts at the word `at`, but at most `end`."""
+    if at + HEADER > end:
+        return end
+    head = int64(words[at])
+    width, most, exceptions = head >> 8 & 255, head >> 24 & 255, head >> 32 & 0xFFFFFFFF
+    size = HEADER + (length + 63 >> 6) * width + (exceptions * (_POSITION + max(0, most - width)) + 63 >> 6)
+    return min(end, at + size)
+
+
 @Loop
 def list_frames(base: int, chunks: Pointer, block: int, length: int, frames: Pointer) -> None:
     """Find the frames of bit-packed chunks of `length` numbers in all. All chunks but the last have `block` numbers.
@@ -188,13 +199,8 @@ def list_frames(base: int, chunks: Pointer, block: int, length: int, frames: Poi
         chunk, stop = after(chunks, start // block * 3), min(start + block, length)
         at, end = chunk[0] >> 3, (chunk[0] + chunk[1]) >> 3
         for _ in range(start, stop, FRAME):
-            frame[0], frame[1], frame[2] = 8 * at, 8 * (end - at), 0
-            if at + HEADER <= end:  # Only a chunk's last frame can be short, and its length is not needed.
-                head, frame[2] = words[at], words[at + 2]
-                width, most, exceptions = head >> 8 & 255, head >> 24 & 255, head >> 32 & 0xFFFFFFFF
-                at = min(
-                    end, at + HEADER + _LANES * width + (exceptions * (_POSITION + max(0, most - width)) + 63 >> 6)
-                )
+            frame[0], frame[1], frame[2] = 8 * at, 8 * (end - at), words[at + 2] if at + HEADER <= end else 0
+            at = frame_end(words, at, end, FRAME)  # Only a chunk's last frame can be short, and its end is not needed.
             frame = after(frame, 3)
 
 

@@ -9,6 +9,7 @@ from tensor_engine.store.blocks.packed import (
     can_stay_packed,
     new_cursor,
     new_frame,
+    new_spare,
     unpack_into,
 )
 from tensor_engine.store.blocks.parts import MemoryPart, Part, StoredPart

@@ -84,7 +84,7 @@ KEYS = {
 @settings(max_examples=150)
 @given(
     st.sampled_from(list(KEYS)),
-    st.sampled_from([("i2", ()), ("f8", ()), ("i4", ()), ("c16", ()), ("i8", (3,))]),
+    st.sampled_from([("i2", ()), ("f8", ()), ("i4", ()), ("c16", ()), ("i8", (3,)), ("i4", (4,)), ("i2", (2,))]),
     st.sampled_from([2, 3, 7, 40]),
     st.sampled_from([None, None, Lifetime.JOB]),
     st.sampled_from([700, 4096, 5000]),

@@ -10,11 +10,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensor_engine.errors import CorruptionError
-from tensor_engine.kernels import FRAME, checksums, tiles
+from tensor_engine.kernels import checksums, tiles
 from tensor_engine.model import Block, Field, Schema, concatenate
 from tensor_engine.runtime import Job
 from tensor_engine.storage import LocalStorage
-from tensor_engine.store import BlockList, Packed, PackedFiles, Target, new_cursor, new_frame, unpack_into, write_list
+from tensor_engine.store import (
+    BlockList,
+    Packed,
+    PackedFiles,
+    Target,
+    new_cursor,
+    new_frame,
+    new_spare,
+    unpack_into,
+    write_list,
+)
 from tensor_engine.store.blocks import packed
 from tests.support import assert_same
 
@@ -24,7 +34,7 @@ def stored(task, folder, dtype, block_length, key_type="u4", count=30_000, value
     random = np.random.default_rng(0)
     keys = random.geometric(0.01, count).cumsum().astype(key_type) + (np.iinfo(key_type).max >> 1)
     values = random.integers(-100, 100, count) if values is None else values
-    block = Block(keys, *([values.astype(dtype)] if dtype else []))
+    block = Block(keys, *([(values * (1 - 0.1j) if dtype[0] == "c" else values).astype(dtype)] if dtype else []))
     schema = Schema(tuple(Field(array.dtype) for array in block.arrays))
     written = write_list(task, [block], schema, Target(None, folder and LocalStorage(folder), "é ", block_length))
     return block, written.parts
@@ -32,7 +42,7 @@ def stored(task, folder, dtype, block_length, key_type="u4", count=30_000, value
 
 def unpacked(parts, low=0, high=None, room=2**20):
     """Return the entries that `read_packed` gives, and how many of them compiled code has read by itself."""
-    schema, cursor, count, spare = parts[0].layout.schema, new_cursor(), np.zeros(1, "i8"), np.empty(2 * FRAME, "u8")
+    schema, cursor, count, spare = parts[0].layout.schema, new_cursor(), np.zeros(1, "i8"), new_spare()
     blocks, compiled, buffer = [schema.empty()], 0, np.empty(room, np.uint8)
     unpack_into(cursor, frame := new_frame(schema, parts[0].block_length))
     for entries in (each for part in parts for each in part.read_packed(low, high, room, 0, buffer)):
@@ -67,7 +77,7 @@ def needs_instruction():
 
 @settings(max_examples=120)
 @given(
-    st.sampled_from([None, "?", "i1", "u2", "f2", "f4", "i8"]),
+    st.sampled_from([None, "?", "i1", "u2", "f2", "f4", "i8", "c8", "c16"]),
     st.sampled_from(["u4", "u8"]),
     st.booleans(),
     st.sampled_from([130, 4096, 5000]),
@@ -84,7 +94,7 @@ def test_any_range_is_read(task, tmp_path, dtype, key_type, is_store, block_leng
 
 @settings(max_examples=80)
 @given(
-    st.sampled_from([None, "?", "u2", "f4", "i8"]),
+    st.sampled_from([None, "?", "u2", "f4", "i8", "c8"]),
     st.booleans(),
     st.sampled_from([2500, 4096, 5000, 2**15]),
     st.lists(st.integers(0, 199_999), min_size=2, max_size=2, unique=True).map(sorted),

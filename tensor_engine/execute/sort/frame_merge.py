@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensor_engine.kernels import FRAME, PIECE_BITS, RUN_ROW, LazyModule, address_of, aligned_words
+from tensor_engine.kernels import PIECE_BITS, RUN_ROW, LazyModule, address_of
 from tensor_engine.model import Array, Block, Combine, Field, Schema, combined, drop_repeats, for_loop, raw_rows
 from tensor_engine.runtime import Task
 from tensor_engine.store import (
@@ -22,6 +22,7 @@ from tensor_engine.store import (
     can_stay_packed,
     new_cursor,
     new_frame,
+    new_spare,
     unpack_into,
 )
 
@@ -116,7 +117,7 @@ class _MergedFrames(Interleaved):
         shared, left = replace(task, readers=task.readers * len(self._scans)), len(self._scans)
         heads, rows = np.array([scan.first for scan in self._scans], np.uint64), np.zeros((left, RUN_ROW), np.int64)
         runs = [_Run(shared, scan, row) for scan, row in zip(self._scans, rows, strict=True)]
-        state, spare = np.zeros(8, np.int64), aligned_words(2 * FRAME)
+        state, spare = np.zeros(8, np.int64), new_spare()
         filler = self._filler(task, (heads, rows, left, _tiles.unpack_next.address(state, state, spare), spare), state)
         length = min(task.long_batch(4 * self.schema.entry_bytes), self.count)  # Two batches take half of the room.
 

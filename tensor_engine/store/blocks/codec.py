@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numcodecs import blosc
 
-from tensor_engine.kernels import BLOSC, FRAME, LazyModule, address_of
+from tensor_engine.kernels import BLOSC, FRAME, LazyModule, address_of, slots
 from tensor_engine.model import Array, Field, accumulate
 from tensor_engine.storage import checksum
 
 BLOSC_LEVEL = 5
-_MAX_COLUMNS = 4  # A row of up to this many numbers is packed one column at a time.
 _ZARR_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
 
 _checksums = LazyModule("tensor_engine.kernels.checksums")
@@ -52,7 +51,7 @@ class RowFormat(NamedTuple):
 def row_format(dtype: np.dtype[Any], row: tuple[int, ...], is_keys: bool) -> RowFormat:
     own = np.dtype({"?": "u1", "e": "u2", "F": "f4", "D": "f8"}.get(dtype.char, dtype))
     count = math.prod(row) * dtype.itemsize // own.itemsize
-    columns = count if is_keys or count <= _MAX_COLUMNS else 1
+    columns = count if is_keys or count <= slots.MAX_LINES else 1
     wide = own if own.itemsize >= 4 else np.dtype(np.int32)
     return RowFormat(own, wide, columns, count // columns, columns == 1 and own is wide)
 

@@ -13,8 +13,8 @@ from functools import cache
 import numpy as np
 
 from tensor_engine.kernels import FRAME, LazyModule, address_of, aligned_words, slots
-from tensor_engine.model import Array, Block, Schema
-from tensor_engine.store.blocks.codec import Chunks, frame_unpacker, is_zarr_type
+from tensor_engine.model import Array, Block, Field, Schema
+from tensor_engine.store.blocks.codec import Chunks, frame_unpacker, is_zarr_type, row_format
 
 _checksums = LazyModule("tensor_engine.kernels.checksums")
 _reading = LazyModule("tensor_engine.kernels.reading")
@@ -22,10 +22,21 @@ _tiles = LazyModule("tensor_engine.kernels.tiles")
 _unpacking = LazyModule("tensor_engine.kernels.unpacking")
 
 
+def _has_lines(field: Field) -> bool:
+    if not (is_zarr_type(field.dtype) and field.nbytes):
+        return False
+    form = row_format(field.dtype, field.shape, False)
+    return form.repeats == 1 and (form.columns == 1 or form.own == form.wide)
+
+
 def can_stay_packed(schema: Schema) -> bool:
-    """Return whether `unpack_next` takes such entries. They need a key of one word, and one real value or none."""
-    are_real = all(not each.shape and is_zarr_type(each.dtype) and each.dtype.kind != "c" for each in schema.columns)
-    return schema.words == 1 and len(schema.columns) <= 1 and are_real
+    """Return whether `unpack_next` takes such entries. They need a key of one word, and one short value or none."""
+    return schema.words == 1 and len(schema.columns) <= 1 and all(map(_has_lines, schema.columns))
+
+
+def new_spare() -> Array:
+    """Return the room that `unpack_next` works in."""
+    return aligned_words(3 * FRAME)
 
 
 def new_cursor() -> Array:
@@ -35,7 +46,7 @@ def new_cursor() -> Array:
 
 def _buffers(schema: Schema, length: int, frame: int) -> Block:
     """Return arrays for `length` entries, with room to unpack the last `frame` of them at four bytes each."""
-    return Block(*(np.empty(length + frame * max(0, 4 // each.nbytes - 1), each.dtype) for each in schema.fields))
+    return Block(*(each.empty(length + frame * max(0, 4 // each.nbytes - 1)) for each in schema.fields))
 
 
 def new_frame(schema: Schema, block_length: int) -> Block:
@@ -46,8 +57,12 @@ def new_frame(schema: Schema, block_length: int) -> Block:
 def unpack_into(cursor: Array, frame: Block) -> None:
     """Tell a cursor the buffers that get each frame. They must outlive its use, and have four bytes for each number."""
     for number, array in enumerate(frame.arrays):
-        cursor[slots.UNPACKERS + number] = frame_unpacker(max(4, array.itemsize))
-        cursor[slots.FRAMES + number], cursor[slots.SIZES + number] = address_of(array), array.itemsize
+        form = row_format(array.dtype, array.shape[1:], False)
+        cursor[slots.UNPACKERS + number], cursor[slots.LINES] = (
+            frame_unpacker(form.wide.itemsize),
+            number * form.columns,
+        )
+        cursor[slots.FRAMES + number], cursor[slots.SIZES + number] = address_of(array), array.strides[0]
 
 
 @dataclass
@@ -68,7 +83,7 @@ class Packed(ABC):
 
     def decoded(self, schema: Schema, length: int) -> Iterator[Block]:
         """Yield the entries in new blocks of up to `length`, which must be at least a frame."""
-        cursor, counts, spare = new_cursor(), np.ones(2, np.int64), aligned_words(2 * FRAME)
+        cursor, counts, spare = new_cursor(), np.ones(2, np.int64), new_spare()
         unpack_next, left = _tiles.unpack_next.address(counts, cursor, spare), self.count
         self.load(cursor)
         while counts.item(1):
@@ -79,7 +94,7 @@ class Packed(ABC):
                 raise self.damage()
             if count := counts.item(0):
                 for array in block.arrays:
-                    array.resize(count, refcheck=False)
+                    array.resize((count, *array.shape[1:]), refcheck=False)
                 yield block
                 del array
             del block
