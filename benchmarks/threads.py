@@ -2,6 +2,7 @@
 
 The counts are repeated downwards until they have `--entries` entries. The build and the sort get a quarter as many.
 All runs of a job share one process, in which the numbers of threads take turns. Their answers are compared.
+A number of 0 leaves the choice to the engine.
 """
 
 import os
@@ -68,7 +69,7 @@ JOBS = {
 
 def timed(job: str, data: Data, memory: str, threads: int) -> tuple[float, Any]:
     """Return the seconds of one run, and its answer. That of a store is its sums along the last axis."""
-    with te.Engine(memory=memory, workers=threads, scratch=data.folder, progress=False) as engine:
+    with te.Engine(memory=memory, workers=threads or None, scratch=data.folder, progress=False) as engine:
         start = time.perf_counter()
         result = JOBS[job][1](data, engine)
         seconds = time.perf_counter() - start
@@ -94,7 +95,9 @@ def measure(job: str, data: Data, memory: str, threads: list[int], rounds: int) 
 
 def main() -> None:
     parser = argument_parser(__doc__, 4e8, JOBS)
-    parser.add_argument("--threads", type=int, nargs="+", default=[2**i for i in range(floors.CORES.bit_length())])
+    parser.add_argument(
+        "--threads", type=int, nargs="+", default=[*(2**i for i in range(floors.CORES.bit_length())), 0]
+    )
     parser.add_argument("--memory", nargs="+", default=["1GiB"])
     options = parser.parse_args()
     with workspace(options.folder) as folder:

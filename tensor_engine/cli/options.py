@@ -127,7 +127,7 @@ def with_engine(command: Callable[..., None]) -> Callable[..., None]:
         "--scratch", metavar="FOLDER", help="The folder for temporary files.  [default: the temporary folder]"
     )
     @click.option("--resume", is_flag=True, help="Keep finished work in --scratch, and skip it when run again.")
-    @click.option("--workers", type=click.IntRange(1), help="The number of threads.  [default: the usable cores]")
+    @click.option("--workers", type=click.IntRange(1), help="The number of threads.  [default: up to all cores]")
     @click.option("--scheduler", metavar="ADDRESS", help="Run on the dask cluster whose scheduler has this address.")
     @click.option(
         "--progress/--no-progress", default=None, help="Show the progress of each phase.  [default: on a terminal]"

@@ -117,6 +117,10 @@ class Plan:
             self.readers |= {each: max(readers, self.readers.get(each, 0)) for each in stages}
         #: The dense sources that tasks read.
         self.sources = [source for each in itertools.chain(*groups, *reads) for source in _sources(each)]
+        #: Whether fewer threads with more memory each are faster. Reading a source's chunks needs them all.
+        self.needs_long_batches = not self.sources and any(
+            each.action.needs_long_batches for each in itertools.chain(*groups, *reads)
+        )
         #: The memory that each task needs beside its working memory, in the most demanding pass.
         self.need = max(map(_need, groups), key=need_size)
 

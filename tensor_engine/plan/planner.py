@@ -55,10 +55,12 @@ def _finish(context: Lowering, entries: Operator, sink: SinkKind) -> Operator:
 def make_plan(roots: Sequence[Node], sink: SinkKind, scheduler: Scheduler, need: MinMemory | None = None) -> Plan:
     """Return the physical plan for `roots`, or raise `BudgetError` if none fits.
 
-    `need` is the memory that the sink needs in each task.
+    `need` is the memory that the sink needs in each task. The `scheduler` may be left with fewer threads.
     """
     watches = list(dict.fromkeys(watch for node in walk(roots) for watch in node.watches))
-    return cheapest_plan(find_masks(roots), partial(_plan, sink, scheduler, need or MinMemory(), watches))
+    choose = partial(cheapest_plan, find_masks(roots), partial(_plan, sink, scheduler, need or MinMemory(), watches))
+    plan = choose()
+    return choose() if plan.needs_long_batches and scheduler.allow_long_batches() else plan
 
 
 def _plan(

@@ -52,8 +52,9 @@ class Engine:
         Where tasks run: ``"threads"``, ``"synchronous"`` or a ``distributed.Client``. The default is the active
         client if there is one, and otherwise threads.
     workers
-        The number of local threads. The default is the number of cores that this process may use. Fewer run if the
-        budget is too small for them.
+        The number of local threads. The default is the number of cores that this process may use. Sorts and other
+        jobs that gain more from memory then take only some: 6 with 1 GiB, and twice as many with four times as much.
+        Whatever the number, fewer run if the budget is too small for them.
     progress
         Whether to show progress bars. By default they are shown on a terminal or in a notebook. A function is called
         with ``(phase, done, total)`` instead, where ``total`` is ``None`` while it is unknown.
@@ -193,6 +194,7 @@ class Engine:
             )
         self._journal = Journal(self._scratch_root.describe()) if resume and self._scratch_root else None
         self._scheduler = scheduler
+        self._given_workers = workers
         self._workers = min(workers or machine.usable_cores(), budget.max_threads(self._memory))
         self._progress = progress
         self._closed = False
@@ -257,7 +259,7 @@ class Engine:
         scheduler = self._scheduler if isinstance(self._scheduler, str) else None
         memory = _DEFAULT_MEMORY if self._memory_is_default else self._memory
         scratch = self._scratch_root if self._scratch_root and self._scratch_root.shareable else None
-        return _restore, (self._id, memory, scratch, scheduler, self._workers)
+        return _restore, (self._id, memory, scratch, scheduler, self._given_workers)
 
 
 _engines: weakref.WeakValueDictionary[str, Engine] = weakref.WeakValueDictionary()
@@ -265,7 +267,7 @@ _default: Engine | None = None
 _lock = threading.Lock()
 
 
-def _restore(identity: str, memory: int | str, scratch: Location, scheduler: Any, workers: int) -> Engine:
+def _restore(identity: str, memory: int | str, scratch: Location, scheduler: Any, workers: int | None) -> Engine:
     """Unpickle an engine. All its copies in one process become one object, so they share one budget."""
     with _lock:
         engine = _engines.get(identity)

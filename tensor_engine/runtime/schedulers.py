@@ -20,7 +20,7 @@ from dask.typing import Key
 from tensor_engine import notes
 from tensor_engine.errors import BudgetError, StorageError, UsageError
 from tensor_engine.runtime import worker_process
-from tensor_engine.runtime.budget import Ledger, format_size
+from tensor_engine.runtime.budget import Ledger, format_size, threads_with_long_batches
 from tensor_engine.runtime.collections import with_futures_fetched
 from tensor_engine.runtime.engine import THREAD_PREFIX, Engine, is_client
 from tensor_engine.runtime.scratch import ScratchDir
@@ -62,6 +62,10 @@ class Scheduler(ABC):
     def parallel(self, threads: int) -> int:
         """Return how many tasks run at once in all processes together, if each runs at most `threads`."""
         return threads
+
+    def allow_long_batches(self) -> bool:
+        """Give the rest of the job fewer threads, which have more memory each. Return whether any were given up."""
+        return False
 
     def window(self, parallel: int) -> int:
         """Return how many tasks to keep submitted at once, so that none of the `parallel` threads is ever idle."""
@@ -131,6 +135,11 @@ class Threads(Scheduler):
         self._live: set[Future[Any]] = set()
         self._lock = threading.RLock()
         self._stopped = False
+        self._fewest = engine._given_workers or threads_with_long_batches(engine.memory)
+
+    def allow_long_batches(self) -> bool:
+        before, self.threads = self.threads, min(self.threads, self._fewest)
+        return self.threads < before
 
     def _start(self, pool: Any, *call: Any, **options: Any) -> Future[Any]:
         with self._lock:

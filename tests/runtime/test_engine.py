@@ -200,3 +200,22 @@ def test_a_worker_reuses_freed_memory_only_while_tasks_run():
         print(fresh_pages() > 10 * during)
     """
     assert run_python(code, env=os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}) == "True"
+
+
+@pytest.mark.parametrize(
+    ("memory", "workers", "of_scan", "of_sort"),
+    [("1GiB", None, 16, 6), ("16GiB", None, 16, 16), ("64MiB", None, 16, 2), ("1GiB", 12, 12, 12)],
+)
+def test_on_many_cores_a_sort_leaves_some_idle_unless_workers_are_given(monkeypatch, memory, workers, of_scan, of_sort):
+    cells, used, run = np.arange(60_000.0).reshape(20, 30, 100), [], Job.map
+    monkeypatch.setattr(machine, "usable_cores", lambda: 16)
+    monkeypatch.setattr(Job, "map", lambda job, *a, **k: used.append(job.parallel) or run(job, *a, **k))
+    with te.Engine(memory=memory, workers=workers) as engine:
+        t = te.asarray(cells, engine=engine).persist()
+        for threads, compute in (
+            (of_sort, lambda x: x.transpose(2, 0, 1).reshape(-1)),
+            (of_scan, lambda x: x.sum(axis=0)),
+        ):
+            used.clear()
+            np.testing.assert_array_equal(compute(t).persist().todense(), compute(cells))
+            assert used[0] == threads

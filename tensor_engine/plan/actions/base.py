@@ -11,6 +11,8 @@ class Action:
     computes = False
     #: The word that `explain` uses for the items of the result.
     unit = "entries"
+    #: Whether it takes so many steps in Python for each batch that threads with short batches would wait for the GIL.
+    needs_long_batches = False
 
 
 class Blockwise(Action):

@@ -77,6 +77,7 @@ class Align(Action):
     """
 
     fills: Sequence[np.generic]
+    needs_long_batches = True
 
 
 @dataclass(eq=False)

@@ -59,4 +59,5 @@ class MapFibres(Action):
     kernel: FibreKernel
     space: KeySpace
     held: int
+    needs_long_batches = True
     computes = True

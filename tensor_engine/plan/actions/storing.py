@@ -36,6 +36,7 @@ class Sort(Stage):
     #: The number of those groups.
     groups: int = 0
     sorts = 1
+    needs_long_batches = True
 
 
 @dataclass(eq=False)

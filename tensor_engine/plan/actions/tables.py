@@ -67,6 +67,7 @@ class CodeLabels(Stage):
 
     placer: "RowPlacer"
     unit = "rows"
+    needs_long_batches = True
 
 
 @dataclass(eq=False)

@@ -31,7 +31,8 @@ def _has_lines(field: Field) -> bool:
 
 def can_stay_packed(schema: Schema) -> bool:
     """Return whether `unpack_next` takes such entries. They need a key of one word, and one short value or none."""
-    return schema.words == 1 and len(schema.columns) <= 1 and all(map(_has_lines, schema.columns))
+    keys, *columns = schema.fields
+    return not keys.shape and keys.dtype.str[1:] in ("u4", "u8") and len(columns) <= 1 and all(map(_has_lines, columns))
 
 
 def new_spare() -> Array:
