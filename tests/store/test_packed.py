@@ -157,3 +157,10 @@ def test_long_blocks_have_the_same_entries(task, tmp_path, monkeypatch, dtype, i
         blocks = list(scan.narrow(*block.keys[[7, -9]].tolist()).read_long(task, length))
         assert_entries(concatenate(blocks), block[7:-9])
         assert 0 < min(map(len, blocks)) <= max(map(len, blocks)) <= length
+
+
+def test_wide_values_in_blocks_shorter_than_a_frame(task):
+    block = Block(np.arange(20_000, dtype="u8"), np.random.default_rng(0).random((20_000, 4)))
+    schema = Schema((Field(block.keys.dtype), Field(block.values.dtype, (4,))))
+    written = write_list(task, [block], schema, Target(None, block_length=3500))
+    assert_entries(concatenate(list(written.blocks(2**20))), block)

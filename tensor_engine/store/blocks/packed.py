@@ -83,12 +83,12 @@ class Packed(ABC):
         """Put a cursor at the start of these entries, which must outlive its use."""
 
     def decoded(self, schema: Schema, length: int) -> Iterator[Block]:
-        """Yield the entries in new blocks of up to `length`, which must be at least a frame."""
+        """Yield the entries in new blocks of up to `length`, or of up to a frame if that is more."""
         cursor, counts, spare = new_cursor(), np.ones(2, np.int64), new_spare()
         unpack_next, left = _tiles.unpack_next.address(counts, cursor, spare), self.count
         self.load(cursor)
         while counts.item(1):
-            room = min(length, max(FRAME, left + -left % FRAME))
+            room = max(FRAME, min(length, left + -left % FRAME))
             unpack_into(cursor, block := _buffers(schema, room, FRAME))
             _tiles.unpack_many(unpack_next, cursor, spare, room, counts)
             if counts.item(1) < 0:

@@ -20,8 +20,7 @@ from tensor_engine.store.blocks.packed import Packed, PackedChunks, PackedFiles,
 
 # This much is decoded at once. Less would spend its time in Python, and more would not fit in the cache.
 _DECODED_BYTES = 2**21
-# With this much memory, a reader has room for the buffers of compiled code, and for at least a frame in a batch.
-_COMPILED_ROOM = 2**20
+_COMPILED_ROOM = 2**20  # With this much memory, a reader has room for the buffers of compiled code.
 # `first_keys` makes stretches of several blocks this many times shorter than asked, so that tasks come out even.
 _FINER = 4
 
@@ -331,11 +330,8 @@ class StoredPart(Part):
 
     def _packed_files(self, low: int, high: int | None, buffer: Array) -> PackedFiles | None:
         """Return the part's files for compiled code to read into `buffer`, unless it cannot or would gain nothing."""
-        if (
-            self.count <= self.block_length
-            or self.layout.format == 1
-            or not (path := self.storage.local_path(self.name))
-        ):
+        path = self.storage.local_path(self.name)
+        if not path or self.count <= self.block_length or self.layout.format == 1:
             return None
         files = self.layout.chunk_files
         paths = path + files[0], path + files[len(files) - 1], path + self.layout.index_file

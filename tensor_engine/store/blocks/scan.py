@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tensor_engine.kernels import FRAME
 from tensor_engine.model import Array, Block, Schema, batches, key_at
 from tensor_engine.runtime import Partition, Task
 from tensor_engine.store.blocks.packed import Packed, can_stay_packed
@@ -52,17 +51,16 @@ class Scan(ABC):
 
     def read_long(self, task: Task, length: int) -> Iterator[Block]:
         """Yield the entries in key order, in blocks of up to `length` that need not stay in the processor's cache."""
-        if length <= task.batch(2 * self.schema.entry_bytes) or length < FRAME or not can_stay_packed(self.schema):
+        if length <= task.batch(2 * self.schema.entry_bytes) or not can_stay_packed(self.schema):
             yield from batches(self.read(task), length)
             return
         for entries in self.read_packed(task):
-            for block in (
-                entries.decoded(self.schema, length) if isinstance(entries, Packed) else batches([entries], length)
-            ):
+            blocks = entries.decoded(self.schema, length) if isinstance(entries, Packed) else [entries]
+            for block in batches(blocks, length):
                 task.checkpoint()
                 yield block
                 del block
-            del entries
+            del entries, blocks
 
     @abstractmethod
     def narrow(self, low: int, high: int | None) -> "Scan":
