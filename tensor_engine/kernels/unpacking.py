@@ -180,10 +180,10 @@ def frame_end(words: Pointer, at: int, end: int, length: int) -> int:
     """Return the word after the frame of `length` numbers that starts at the word `at`, but at most `end`."""
     if at + HEADER > end:
         return end
-    head = int64(words[at])
+    head: Any = int64(words[at])
     width, most, exceptions = head >> 8 & 255, head >> 24 & 255, head >> 32 & 0xFFFFFFFF
     size = HEADER + (length + 63 >> 6) * width + (exceptions * (_POSITION + max(0, most - width)) + 63 >> 6)
-    return min(end, at + size)
+    return int(min(end, at + size))
 
 
 @Loop
