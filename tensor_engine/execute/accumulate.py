@@ -1,5 +1,6 @@
 """The dense accumulator: a reduction without a sort, for a result that fits in memory."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,6 +15,13 @@ from tensor_engine.store import BlockList, Target, write_list
 #: A function that adds a block to the totals and marks its keys as seen. It need not mark a key whose total is not
 #: zero.
 Scatter: TypeAlias = Callable[[Sequence[Array], Array, Block], None]
+
+
+def marked_entries(schema: Schema, first: int, seen: Array, totals: Sequence[Array]) -> Block:
+    """Return the rows of `totals` that are marked in `seen` as a block. The first row has the key `first`."""
+    rows = seen.nonzero()[0]
+    keys = np.add(rows, first, dtype=schema.fields[0].dtype, casting="unsafe")
+    return Block(keys, *(total.take(rows, axis=0, mode="clip") for total in totals))
 
 
 class Accumulator:
@@ -51,15 +59,19 @@ class Accumulator:
             for some in batches([block], self._batch):
                 self._scatter(self._totals, self._seen, some)
 
-    def _blocks(self) -> Iterator[Block]:
+    def _marked(self) -> Iterator[slice]:
+        """Mark the keys whose totals are not zero as seen too, and yield each range of keys once it is done."""
         step = self._task.batch(2 * self._schema.entry_bytes + 8)
-        for start in range(0, len(self._seen), step):
-            seen = self._seen[start : start + step]
+        for span in (slice(start, start + step) for start in range(0, len(self._seen), step)):
             for total in self._totals:
-                seen |= total[0].size == 1 and total[start : start + step].reshape(-1) != 0
-            if len(rows := seen.nonzero()[0]):
-                keys = np.add(rows, start, dtype=self._schema.fields[0].dtype, casting="unsafe")
-                yield Block(keys, *(total[start:].take(rows, axis=0, mode="clip") for total in self._totals))
+                self._seen[span] |= total[0].size == 1 and total[span].reshape(-1) != 0
+            yield span
+
+    def _blocks(self) -> Iterator[Block]:
+        for span in self._marked():
+            totals = [total[span] for total in self._totals]
+            if len(block := marked_entries(self._schema, span.start, self._seen[span], totals)):
+                yield block
 
     def finish(self) -> list[BlockList]:
         if self._waiting:
@@ -68,13 +80,13 @@ class Accumulator:
 
 
 class WholeTotals(NamedTuple):
-    """The result of one task of a reduction, left in memory as an array with a total for every possible key.
+    """The result of one task of a reduction, left in memory as arrays with a total for every possible key.
 
-    `seen` marks the keys that had entries, though it need not mark one whose total is not zero. `reservation` keeps
-    both arrays counted against the memory budget.
+    `seen` marks the keys that had entries, though `UnmergedAccumulator` need not mark one whose total is not zero.
+    `reservation` keeps the arrays counted against the memory budget.
     """
 
-    totals: Array
+    totals: Sequence[Array]
     seen: Array
     reservation: Reservation
 
@@ -88,7 +100,21 @@ class UnmergedAccumulator(Accumulator):
     """
 
     def finish(self) -> list[Any]:
-        (totals,), seen = self._totals, self._seen
-        if self._waiting or not (reservation := self._task.hold(totals.nbytes + seen.nbytes, Lifetime.TRANSIT)):
+        nbytes = self._totals[0].nbytes + self._seen.nbytes
+        if self._waiting or not (reservation := self._task.hold(nbytes, Lifetime.TRANSIT)):
             return super().finish()
-        return [WholeTotals(totals, seen, reservation)]
+        return [WholeTotals(self._totals, self._seen, reservation)]
+
+
+class KeptAccumulator(Accumulator):
+    """Adds up one task's entries by key, and hands its arrays over whole, under a `reservation` made for it."""
+
+    def __init__(self, reservation: Reservation, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._reservation = reservation
+
+    def finish(self) -> list[Any]:
+        if self._waiting:
+            self._add_waiting()
+        deque(self._marked(), 0)
+        return [WholeTotals(self._totals, self._seen, self._reservation)]

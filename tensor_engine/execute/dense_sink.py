@@ -44,7 +44,7 @@ def _add_parts(job: Job, ufunc: np.ufunc, parts: list[WholeTotals | BlockList], 
     """
     while parts:
         if isinstance(part := parts.pop(0), WholeTotals):  # A sum is not marked as seen unless it is zero.
-            ufunc(out, part.totals[:, 0], out=out, where=ufunc is np.add or part.seen)
+            ufunc(out, part.totals[0][:, 0], out=out, where=ufunc is np.add or part.seen)
             continue
         for block in part.read(job.local_task()):
             out[block.keys] = ufunc(out[block.keys], block.values[:, 0])

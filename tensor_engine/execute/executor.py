@@ -9,7 +9,8 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from tensor_engine.execute.accumulate import Accumulator, Scatter, UnmergedAccumulator
+from tensor_engine.execute.accumulate import Accumulator, KeptAccumulator, Scatter, UnmergedAccumulator
+from tensor_engine.execute.added_totals import AddedTotals
 from tensor_engine.execute.background import TileScan
 from tensor_engine.execute.blockwise import transform_of
 from tensor_engine.execute.broadcast import SpreadScan
@@ -333,6 +334,30 @@ class Executor:
             group = math.lcm(group, math.prod(each.group for each in actions if isinstance(each, Segments)))
         return root, growths, group
 
+    def _accumulation(
+        self, stage: Operator, action: Accumulate, length: int, tasks: int, known: int
+    ) -> tuple[Callable[[Task], Collector], Callable[[Iterable[BlockList]], Any]]:
+        """Return a function that makes a task's accumulator, and one that makes the stage's result of all of theirs.
+
+        About `tasks` tasks add up to `length` entries each. `known` is their exact number, or 0 if that is not known.
+        """
+        job, aggregator, each = self.job, action.aggregator, min(action.cells, length)
+        sorter = self._sorter(stage, aggregator.combine, tasks * each, capacity=each)
+        scatter: Scatter = aggregator.scatter_values if action.lifts else aggregator.scatter_lifted
+        if action.rows and action.targets:
+            scatter = partial(scatter_products, action.rows, action.targets, *self._operands(stage))
+        if action.rows and isinstance(aggregator, SemiringSum):
+            scatter = partial(scatter_in_semiring, aggregator.semiring, action, *self._operands(stage))
+        target = replace(sorter.target, lifetime=Lifetime.JOB)  # Most cells may stay empty.
+        arguments = scatter, action, stage.schema, target
+        if action.may_stay_apart and not job.is_keeping:
+            return partial(UnmergedAccumulator, *arguments), list
+        # Totals that are likely to be full are added up fastest as they are.
+        stays_whole = known > 1 and aggregator.adds and action.cells <= length and not job.is_keeping
+        if stays_whole and (reservation := job.hold(known * action.nbytes, Lifetime.JOB)):
+            return partial(KeptAccumulator, reservation, *arguments), partial(_added, stage.schema)
+        return partial(Accumulator, *arguments), partial(_merged, sorter)
+
     def _fan_out(self, stages: Group) -> list[Any]:
         """Run several stages while reading their common input only once, and return the result of each."""
         job, shared = self.job, scanned(stages[0])
@@ -351,24 +376,23 @@ class Executor:
         tasks = parallel * -(-(count or longest) // (parallel * longest))
         length = max(MIN_PARTITION, -(-count // tasks) * 33 // 32) if count else longest
 
+        if group > 1:
+            partitions: Iterable[Blocks] = cut(entries, length, lambda key: key - key % group)
+        else:
+            partitions = Flow.of(entries).partitions(length)
+        # Only a scan can be cut before its tasks run. Otherwise, their number is not known.
+        known = 0
+        if accumulators and isinstance(entries, Scan):
+            known = len(partitions := list(partitions))
+
         starters: list[Callable[[Task], Collector]] = []
         finishers: list[Callable[[Iterable[BlockList]], Any]] = []
         for stage, growth in zip(stages, growths, strict=True):
             match action := stage.action:
                 case Accumulate():
-                    each = min(action.cells, length * growth)
-                    sorter = self._sorter(stage, action.aggregator.combine, tasks * each, capacity=each)
-                    aggregator = action.aggregator
-                    scatter: Scatter = aggregator.scatter_values if action.lifts else aggregator.scatter_lifted
-                    if action.rows and action.targets:
-                        scatter = partial(scatter_products, action.rows, action.targets, *self._operands(stage))
-                    if action.rows and isinstance(aggregator, SemiringSum):
-                        scatter = partial(scatter_in_semiring, aggregator.semiring, action, *self._operands(stage))
-                    target = replace(sorter.target, lifetime=Lifetime.JOB)  # Most cells may stay empty.
-                    is_merged = job.is_keeping or not action.may_stay_apart
-                    kind = Accumulator if is_merged else UnmergedAccumulator
-                    starters.append(partial(kind, scatter, action, stage.schema, target))
-                    finishers.append(partial(_merged, sorter) if is_merged else list)
+                    start, finish = self._accumulation(stage, action, length * growth, tasks, known)
+                    starters.append(start)
+                    finishers.append(finish)
                 case Sort():
                     capacity = min(buffer // run_bytes(stage.schema), LONGEST_SCAN)
                     sorter = self._sorter(stage, action.combine, count and count * growth, capacity=capacity)
@@ -380,10 +404,6 @@ class Executor:
                     starters.append(partial(RunWriter, maker))
                     finishers.append(partial(_joined, stage.schema))
 
-        if group > 1:
-            partitions: Iterable[Blocks] = cut(entries, length, lambda key: key - key % group)
-        else:
-            partitions = Flow.of(entries).partitions(length)
         phase = (
             "sort"
             if any(isinstance(stage.action, Sort) for stage in stages)
@@ -398,6 +418,10 @@ class Executor:
 
 def _merged(sorter: Sorter, runs: Iterable[BlockList]) -> Scan:
     return sorter.merge(runs)[0]
+
+
+def _added(schema: Schema, parts: Iterable[Any]) -> Scan:
+    return AddedTotals(schema, list(parts))
 
 
 def _joined(schema: Schema, lists: Iterable[BlockList]) -> BlockList:

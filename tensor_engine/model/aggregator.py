@@ -55,6 +55,8 @@ class Aggregator(ABC):
     dtype: np.dtype[Any]
     #: The columns of an accumulator.
     fields: tuple[Field, ...]
+    #: Whether accumulators are merged by adding each of their columns, so that zeros stand for no values.
+    adds = False
 
     @abstractmethod
     def lift(self, block: Block) -> Block:
@@ -164,6 +166,7 @@ class UfuncAggregator(Aggregator):
     def __init__(self, dtype: np.dtype[Any], columns: Sequence[Column]) -> None:
         self.dtype = dtype
         self._ufuncs, self.fields = tuple(ufunc for ufunc, _ in columns), tuple(field for _, field in columns)
+        self.adds = all(ufunc is np.add for ufunc in self._ufuncs)
 
     def combine(self, block: Block, starts: Array) -> tuple[Array, ...]:
         return tuple(
