@@ -151,6 +151,9 @@ class Storage(ABC):
         for name in names:
             self.delete(name)
 
+    def expect_read(self, name: str, start: int, length: int) -> None:  # noqa: B027
+        """Hint that a range of a file will be read soon, so that a disk can fetch it meanwhile."""
+
     def start_read_into(self, name: str, start: int, buffer: memoryview) -> Callable[[], bytes | memoryview]:
         """Start reading ``len(buffer)`` bytes of a file from `start` on, and return a function that waits for them.
 

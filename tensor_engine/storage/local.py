@@ -165,10 +165,18 @@ class LocalStorage(Storage):
 
         The system reads ahead by itself only in a file that stays open.
         """
-        if length and start % _READ_AHEAD + length >= _READ_AHEAD and hasattr(os, "posix_fadvise"):
-            with suppress(OSError), open(self.describe(name), "rb", buffering=0) as file:
-                os.posix_fadvise(file.fileno(), start, 2 * _READ_AHEAD, os.POSIX_FADV_WILLNEED)
+        if length and start % _READ_AHEAD + length >= _READ_AHEAD:
+            self.expect_read(name, start, 2 * _READ_AHEAD)
         return super().start_read(name, start, length)
+
+    def expect_read(self, name: str, start: int, length: int) -> None:
+        if hasattr(os, "posix_fadvise"):
+            with suppress(OSError):
+                descriptor = self._open(name)
+                try:
+                    os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_WILLNEED)
+                finally:
+                    os.close(descriptor)
 
     def start_read_into(self, name: str, start: int, buffer: memoryview) -> Callable[[], bytes | memoryview]:
         return partial(self._read_into, name, start, buffer)

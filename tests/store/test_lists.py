@@ -145,3 +145,12 @@ def test_a_list_is_the_same_however_its_entries_were_cut(engine, monkeypatch, le
         cut, uncut = (write_list(job.local_task(), each, schema, target) for each in (pieces, [whole]))
         assert [part.identity() for part in cut.parts] == [part.identity() for part in uncut.parts]
         assert [key for block in cut.blocks() for key in block.keys.tolist()] == keys.tolist()
+
+
+def test_the_next_part_is_announced_before_one_is_read(task, monkeypatch):
+    space, block = entries(SHAPES[1], 5000)
+    written, announced = write(task, space, block), []
+    monkeypatch.setattr("tensor_engine.store.blocks.parts._LONG_PART", 1)
+    monkeypatch.setattr(written.parts[0].storage, "expect_read", lambda name, *_: announced.append(name))
+    next(written.read(task))
+    assert set(announced) == {written.parts[1].name}

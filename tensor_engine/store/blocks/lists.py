@@ -1,6 +1,7 @@
 """Block lists, which hold entries as a sequence of parts."""
 
 import bisect
+import itertools
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from operator import attrgetter
@@ -55,12 +56,19 @@ class BlockList(Scan):
     def last(self) -> int:
         return self.parts[-1].last
 
+    def _in_turn(self) -> Iterator[Part]:
+        """Yield each part, and let the disk fetch the start of the next while that one is read."""
+        for part, following in itertools.zip_longest(self.parts, self.parts[1:]):
+            if following:
+                following.expect_read()
+            yield part
+
     def blocks(self, room: int = 0) -> Iterator[Block]:
         """Yield the entries in blocks as they were written, or in larger ones if `room` bytes allow.
 
         Some blocks may be empty.
         """
-        for part in self.parts:
+        for part in self._in_turn():
             yield from part.read(self._low, self._high, room, self._ahead)
 
     def read(self, task: Task) -> Iterator[Block]:
@@ -75,7 +83,7 @@ class BlockList(Scan):
         buffer = np.empty(
             min(_PACKED_BYTES, room // 2, self.count * self.schema.entry_bytes) * bool(self.free_grain), np.uint8
         )
-        for part in self.parts:
+        for part in self._in_turn():
             yield from part.read_packed(self._low, self._high, room, self._ahead, buffer)
 
     def narrow(self, low: int, high: int | None) -> "BlockList":

@@ -21,6 +21,8 @@ from tensor_engine.store.blocks.packed import Packed, PackedChunks, PackedFiles,
 # This much is decoded at once. Less would spend its time in Python, and more would not fit in the cache.
 _DECODED_BYTES = 2**21
 _COMPILED_ROOM = 2**20  # With this much memory, a reader has room for the buffers of compiled code.
+_LONG_PART = 2**20  # A part with this many entries takes far longer to read than to announce to the disk.
+_INDEX_BYTES = 2**15  # An index usually has less than this.
 # `first_keys` makes stretches of several blocks this many times shorter than asked, so that tasks come out even.
 _FINER = 4
 
@@ -64,6 +66,9 @@ class Part(ABC):
     @abstractmethod
     def find(self, keys: Array) -> Iterator[Block]:
         """Yield the entries whose keys are among the sorted `keys`. Only the blocks that can hold them are read."""
+
+    def expect_read(self) -> None:  # noqa: B027
+        """Hint that the part will soon be read from its start."""
 
     def delete(self) -> None:  # noqa: B027
         """Remove the part's files."""
@@ -327,6 +332,12 @@ class StoredPart(Part):
         step = self._step(room)
         nbytes = min(self.storage.long_read, ahead or room // 4) if buffer is None or ahead else len(buffer)
         return self._load_spans(self._spans(numbers, places, step, nbytes), places, step, not ahead, buffer)
+
+    def expect_read(self) -> None:
+        if self.count >= _LONG_PART:
+            self.storage.expect_read(self.name + self.layout.index_file, self.index_start, _INDEX_BYTES)
+            for file in set(self.layout.chunk_files.values()):
+                self.storage.expect_read(self.name + file, 0, _DECODED_BYTES)
 
     def _packed_files(self, low: int, high: int | None, buffer: Array) -> PackedFiles | None:
         """Return the part's files for compiled code to read into `buffer`, unless it cannot or would gain nothing."""
