@@ -43,9 +43,8 @@ class AddedTotals(Scan):
                 yield block
 
     def narrow(self, low: int, high: int | None) -> Scan:
-        return AddedTotals(
-            self.schema, self._parts, max(low, self.first), min(self._high, self._high if high is None else high)
-        )
+        high = self._high if high is None else min(high, self._high)
+        return AddedTotals(self.schema, self._parts, max(low, self.first), high)
 
     def first_keys(self, grain: int) -> Iterator[tuple[int, int]]:
         return ((start, min(grain, self._high - start)) for start in range(self.first, self._high, grain))

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tensor_engine.kernels import FRAME, LazyModule, address_of
+from tensor_engine.kernels import FRAME, LazyModule, address_of, slots
 from tensor_engine.model import (
     MAX_TILES,
     Array,
@@ -171,7 +171,7 @@ class TileRunner(Generic[Receiver]):
             entries.load(self._cursor)
         else:
             entries = Block(*map(for_loop, entries.arrays))
-            self._cursor[:2] = 0, len(entries)
+            self._cursor[slots.DONE], self._cursor[slots.TOTAL] = 0, len(entries)
             self._arrays[:, 0] = list(map(address_of, entries.arrays))
         entry_bytes = max(1, sum(output.entry_bytes for output in self._outputs))
         length = min(_OUTPUT_LENGTH, TaskShare.BATCH.of(self._task.memory) // (4 * entry_bytes))

@@ -24,7 +24,7 @@ from tensor_engine.runtime.shares import BudgetShare, DriverShare, RoomShare
 MIB = 2**20
 MIN_MEMORY = 16 * MIB
 MIN_SHARE = 3 * MIB // 2
-_ONE_THREAD = 32 * MIB  # This fits the time for which builds and sums of tensors hold the GIL with 2 to 16 threads.
+_ONE_THREAD = 16 * MIB  # This fits the time for which builds and sums of tensors hold the GIL with 2 to 16 threads.
 _MIN_DRIVER = 2**13  # A driver gets at least this many bytes, however many jobs are open.
 _OPEN_JOBS = 128  # Any budget allows at least this many open jobs.
 _JOB_BYTES = 2**15  # An open job takes this much for its plan, indexes and generators, beside its blocks.
@@ -105,7 +105,7 @@ def threads_with_long_batches(memory: int) -> int:
     Each further thread shortens all batches, so the time that holds the GIL grows with ``threads / memory``, while the
     rest shrinks with ``1 / threads``. Their sum is least for a multiple of the root of the memory.
     """
-    return max(2, math.ceil(math.sqrt(memory / _ONE_THREAD)))
+    return max(2, math.ceil(math.sqrt(BudgetShare.TASKS.of(memory) / _ONE_THREAD)))
 
 
 def divide(memory: int, threads: int, need: MinMemory) -> Shares:

@@ -169,8 +169,8 @@ class MergedByGroups(_MergedFrames):
 class MergedByKeys(_MergedFrames):
     """A scan that merges sorted `runs` by sorting the few entries of one range of keys at a time.
 
-    Entries with equal keys are combined by `combine`, in the order of the runs. Without values, a key
-    is kept once. Keys must be distinct within a run.
+    Entries with equal keys are combined by `combine`, in the order of the runs. Without values, each key is kept
+    once. Keys must be distinct within a run.
     """
 
     def __init__(self, schema: Schema, runs: Sequence[BlockList], depth: int, combine: Combine | None) -> None:
@@ -178,7 +178,8 @@ class MergedByKeys(_MergedFrames):
         self._combine = combine
 
     def _filler(self, task: Task, inputs: tuple[Array | int, ...], state: Array) -> _Filler:
-        field, runs = (*self.schema.columns, Field(np.dtype(np.uint64)))[0], len(self._scans)
+        # The loop needs arrays for values even if there are none.
+        field, runs = self.schema.columns[0] if self.schema.columns else Field(np.dtype(np.uint64)), len(self._scans)
         # The work arrays and the ties each take up to a quarter of the room for a batch.
         piece = state[7] = max(runs, min(2**PIECE_BITS, task.batch(4 * (field.nbytes + 18))))
         tied_room = min(_TIES, task.batch(4 * (3 * field.nbytes + 40))) if self._combine else 0

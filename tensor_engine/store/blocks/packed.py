@@ -59,10 +59,8 @@ def unpack_into(cursor: Array, frame: Block) -> None:
     """Tell a cursor the buffers that get each frame. They must outlive its use, and have four bytes for each number."""
     for number, array in enumerate(frame.arrays):
         form = row_format(array.dtype, array.shape[1:], False)
-        cursor[slots.UNPACKERS + number], cursor[slots.LINES] = (
-            frame_unpacker(form.wide.itemsize),
-            number * form.columns,
-        )
+        cursor[slots.UNPACKERS + number] = frame_unpacker(form.wide.itemsize)
+        cursor[slots.LINES] = form.columns if number else 0
         cursor[slots.FRAMES + number], cursor[slots.SIZES + number] = address_of(array), array.strides[0]
 
 
