@@ -1,22 +1,17 @@
 """The executor: it runs a physical plan's stages in turn, and opens the operators that feed them."""
 
-import itertools
-import math
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from tensor_engine.execute.accumulate import Accumulator, KeptAccumulator, Scatter, UnmergedAccumulator
-from tensor_engine.execute.added_totals import AddedTotals
 from tensor_engine.execute.background import TileScan
 from tensor_engine.execute.blockwise import transform_of
 from tensor_engine.execute.broadcast import SpreadScan
 from tensor_engine.execute.chaining import Chained
 from tensor_engine.execute.elementwise import Aligned
-from tensor_engine.execute.fanout import Branch, Collector, fan_out
+from tensor_engine.execute.fanout import Collector, fan_out
 from tensor_engine.execute.fibres import MappedFibres
 from tensor_engine.execute.flow import Flow
 from tensor_engine.execute.join.join import Join, numbered
@@ -24,11 +19,10 @@ from tensor_engine.execute.join.routed import regroup, route
 from tensor_engine.execute.loading import load_source, load_tensor
 from tensor_engine.execute.pairs import match_pairs
 from tensor_engine.execute.panels import load_panel
-from tensor_engine.execute.products import scatter_products
 from tensor_engine.execute.row_product import multiply_by_panels, product_scan
 from tensor_engine.execute.segments import Segmented
 from tensor_engine.execute.selecting import Selected
-from tensor_engine.execute.semiring_products import scatter_in_semiring
+from tensor_engine.execute.shared_pass import accumulation, branches_to
 from tensor_engine.execute.sort.combine import run_bytes
 from tensor_engine.execute.sort.merge import Merged
 from tensor_engine.execute.sort.runs import RunMaker, RunWriter
@@ -36,7 +30,7 @@ from tensor_engine.execute.sort.sorter import Sorter
 from tensor_engine.execute.spool import reopened, spool_partitions, spool_target
 from tensor_engine.execute.top_k import BestOfFibres, BestOfProduct
 from tensor_engine.execute.within import MovedWithin
-from tensor_engine.model import Combine, Schema, SemiringSum
+from tensor_engine.model import Combine, Schema
 from tensor_engine.plan import (
     Accumulate,
     Align,
@@ -73,7 +67,6 @@ from tensor_engine.plan import (
     Spool,
     Spread,
     Stage,
-    follows_its_input,
     is_brief,
     scanned,
     stage_origins,
@@ -83,7 +76,6 @@ from tensor_engine.runtime import (
     MIN_PARTITION,
     NO_ORIGIN,
     Job,
-    Lifetime,
     Origin,
     Records,
     ScratchDir,
@@ -310,58 +302,10 @@ class Executor:
                 return CodedRows(self.job, self._scratch[stage], table, action.placer)
         return PreparedTable(table, self.job)
 
-    def _branches(self, stages: Group) -> tuple[Branch, list[int], int]:
-        """Work out how blocks get from the input that some stages share to each of those stages.
-
-        Return three things: the tree of transforms on the way; for each stage, the most entries that one input entry
-        may turn into; and the number of consecutive keys that are reduced together, which no partition may separate.
-        """
-        branches, growths, group = {scanned(stages[0]): (root := Branch())}, [], 1
-        for number, stage in enumerate(stages):
-            path = [stage.inputs[0]]
-            while follows_its_input(path[-1]):
-                path.append(path[-1].inputs[0])
-            for below, operator in itertools.pairwise(reversed(path)):
-                if operator not in branches:
-                    if isinstance(operator.action, Segments):
-                        branches[operator] = Branch(combine=operator.action.combine, group=operator.action.group)
-                    else:
-                        branches[operator] = Branch(transform_of(operator, self._operands(operator)))
-                    branches[below].branches.append(branches[operator])
-            branches[path[0]].stages.append(number)
-            actions = [operator.action for operator in path]
-            growths.append(math.prod(each.growth for each in actions if isinstance(each, Blockwise)))
-            group = math.lcm(group, math.prod(each.group for each in actions if isinstance(each, Segments)))
-        return root, growths, group
-
-    def _accumulation(
-        self, stage: Operator, action: Accumulate, length: int, tasks: int, known: int
-    ) -> tuple[Callable[[Task], Collector], Callable[[Iterable[BlockList]], Any]]:
-        """Return a function that makes a task's accumulator, and one that makes the stage's result of all of theirs.
-
-        About `tasks` tasks add up to `length` entries each. `known` is their exact number, or 0 if that is not known.
-        """
-        job, aggregator, each = self.job, action.aggregator, min(action.cells, length)
-        sorter = self._sorter(stage, aggregator.combine, tasks * each, capacity=each)
-        scatter: Scatter = aggregator.scatter_values if action.lifts else aggregator.scatter_lifted
-        if action.rows and action.targets:
-            scatter = partial(scatter_products, action.rows, action.targets, *self._operands(stage))
-        if action.rows and isinstance(aggregator, SemiringSum):
-            scatter = partial(scatter_in_semiring, aggregator.semiring, action, *self._operands(stage))
-        target = replace(sorter.target, lifetime=Lifetime.JOB)  # Most cells may stay empty.
-        arguments = scatter, action, stage.schema, target
-        if action.may_stay_apart and not job.is_keeping:
-            return partial(UnmergedAccumulator, *arguments), list
-        # Totals that are likely to be full are added up fastest as they are.
-        stays_whole = known > 1 and aggregator.adds and action.cells <= length and not job.is_keeping
-        if stays_whole and (reservation := job.hold(known * action.nbytes, Lifetime.JOB)):
-            return partial(KeptAccumulator, reservation, *arguments), partial(_added, stage.schema)
-        return partial(Accumulator, *arguments), partial(_merged, sorter)
-
     def _fan_out(self, stages: Group) -> list[Any]:
         """Run several stages while reading their common input only once, and return the result of each."""
         job, shared = self.job, scanned(stages[0])
-        entries, (root, growths, group) = self._open(shared), self._branches(stages)
+        entries, (root, growths, group) = self._open(shared), branches_to(stages, self._operands)
         count = Flow.of(entries).count
         accumulators = [stage.action for stage in stages if isinstance(stage.action, Accumulate)]
         # Accumulators and buffers share the part of a task's memory that a sort's run has. If they take more, the
@@ -390,7 +334,10 @@ class Executor:
         for stage, growth in zip(stages, growths, strict=True):
             match action := stage.action:
                 case Accumulate():
-                    start, finish = self._accumulation(stage, action, length * growth, tasks, known)
+                    each = min(action.cells, length * growth)
+                    sorter = self._sorter(stage, action.aggregator.combine, tasks * each, capacity=each)
+                    whole = known if each == action.cells else 0
+                    start, finish = accumulation(job, action, stage.schema, self._operands(stage), sorter, whole)
                     starters.append(start)
                     finishers.append(finish)
                 case Sort():
@@ -414,14 +361,6 @@ class Executor:
         work = partial(fan_out, root, starters, shared.schema.entry_bytes)
         found = list(job.map(phase, work, partitions, total=count, weigh=attrgetter("count"), room=room))
         return [finish(run for lists in found for run in lists.pop(0)) for finish in finishers]
-
-
-def _merged(sorter: Sorter, runs: Iterable[BlockList]) -> Scan:
-    return sorter.merge(runs)[0]
-
-
-def _added(schema: Schema, parts: Iterable[Any]) -> Scan:
-    return AddedTotals(schema, list(parts))
 
 
 def _joined(schema: Schema, lists: Iterable[BlockList]) -> BlockList:

@@ -24,7 +24,9 @@ from tensor_engine.runtime.shares import BudgetShare, DriverShare, RoomShare
 MIB = 2**20
 MIN_MEMORY = 16 * MIB
 MIN_SHARE = 3 * MIB // 2
-_ONE_THREAD = 16 * MIB  # This fits the time for which builds and sums of tensors hold the GIL with 2 to 16 threads.
+# If the tasks have n * n times this much memory, a sort is fastest with n threads. The figure is estimated from how
+# long builds and sums of tensors hold the GIL with 2 to 16 threads on two cores.
+_ONE_THREAD = 16 * MIB
 _MIN_DRIVER = 2**13  # A driver gets at least this many bytes, however many jobs are open.
 _OPEN_JOBS = 128  # Any budget allows at least this many open jobs.
 _JOB_BYTES = 2**15  # An open job takes this much for its plan, indexes and generators, beside its blocks.

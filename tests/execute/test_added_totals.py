@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensor_engine as te
-from tensor_engine.execute import executor
+from tensor_engine.execute import shared_pass
 from tensor_engine.runtime import Job
 
 GROUPS = np.arange(900) % 7
@@ -22,11 +22,11 @@ JOBS = {
 @pytest.mark.parametrize("dtype", ["f8", "i8", "c16"])
 @pytest.mark.parametrize("job", JOBS)
 def test_added_totals_have_the_entries_of_a_merge(monkeypatch, job, dtype):
-    random, added, make = np.random.default_rng(0), [], executor.AddedTotals
+    random, added, make = np.random.default_rng(0), [], shared_pass.AddedTotals
     cells = (random.normal(0, 9, (900, 700)) * (random.random((900, 700)) < 0.6)).astype(dtype)
     cells[:, :30] = 0
     cells[[0, -1], 3], cells[[0, 1], 4], cells[-1, 5] = (2, -2), (2, -2), 1  # These cancel across tasks, or in one.
-    monkeypatch.setattr(executor, "AddedTotals", lambda *given: added.append(given) or make(*given))
+    monkeypatch.setattr(shared_pass, "AddedTotals", lambda *given: added.append(given) or make(*given))
     with te.Engine(memory="256MiB", workers=3) as engine:
         t = te.asarray(cells, engine=engine).persist()
         t = t.astype(complex if dtype == "c16" else float) if job == "means" else t

@@ -22,7 +22,6 @@ from tensor_engine.store.blocks.packed import Packed, PackedChunks, PackedFiles,
 _DECODED_BYTES = 2**21
 _COMPILED_ROOM = 2**20  # With this much memory, a reader has room for the buffers of compiled code.
 _LONG_PART = 2**20  # A part with this many entries takes far longer to read than to announce to the disk.
-_INDEX_BYTES = 2**15  # An index usually has less than this.
 # `first_keys` makes stretches of several blocks this many times shorter than asked, so that tasks come out even.
 _FINER = 4
 
@@ -145,12 +144,15 @@ class StoredPart(Part):
         except FileNotFoundError:
             raise self._damage(file, "missing") from None
 
+    @property
+    def _index_bytes(self) -> int:
+        return 8 * self.layout.index_width * -(-self.count // self.block_length)
+
     def _index_rows(self) -> Array:
-        shape = -(-self.count // self.block_length), self.layout.index_width
-        data = self._load(self.layout.index_file, self.index_start, 8 * shape[0] * shape[1] + 1)
-        if len(data) != 8 * shape[0] * shape[1] or checksum(data) != self.checksum:
+        data = self._load(self.layout.index_file, self.index_start, (size := self._index_bytes) + 1)
+        if len(data) != size or checksum(data) != self.checksum:
             raise self._damage(self.layout.index_file, "damaged: the checksum of the index does not match")
-        return np.frombuffer(data, "<u8").reshape(shape)
+        return np.frombuffer(data, "<u8").reshape(-1, self.layout.index_width)
 
     def _ends(self, index: Array) -> tuple[Array, Array]:
         """Return the first and the last key of each block."""
@@ -335,7 +337,7 @@ class StoredPart(Part):
 
     def expect_read(self) -> None:
         if self.count >= _LONG_PART:
-            self.storage.expect_read(self.name + self.layout.index_file, self.index_start, _INDEX_BYTES)
+            self.storage.expect_read(self.name + self.layout.index_file, self.index_start, self._index_bytes)
             for file in set(self.layout.chunk_files.values()):
                 self.storage.expect_read(self.name + file, 0, _DECODED_BYTES)
 
@@ -346,7 +348,7 @@ class StoredPart(Part):
             return None
         files = self.layout.chunk_files
         paths = path + files[0], path + files[len(files) - 1], path + self.layout.index_file
-        index = self.index_start, 8 * self.layout.index_width * -(-self.count // self.block_length), self.checksum
+        index = self.index_start, self._index_bytes, self.checksum
         damage = partial(self._damage, "", "damaged: it cannot be decoded")
         return PackedFiles(damage, low, high, self.count, paths, index, self.block_length, buffer)
 
